@@ -54,39 +54,18 @@ endif()
 target_compile_definitions(fewbits_internal INTERFACE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/cuda/[^/]*$")
-set(text_sources ${sources})
-list(FILTER text_sources INCLUDE REGEX "/src/(case|convert|format|io|report)/[^/]*$")
-set(diagnosis_sources ${sources})
-list(FILTER diagnosis_sources INCLUDE REGEX "/src/diagnose/(causes/)?[^/]*$")
-list(REMOVE_ITEM sources ${text_sources} ${diagnosis_sources})
-set(libraries fmt::fmt hwy::hwy TBB::tbb tomlplusplus::tomlplusplus ${fewbits_zip})
-
-function(fewbits_add_part name options)
-  add_library(${name} OBJECT ${ARGN})
-  target_include_directories(${name} PRIVATE include)
-  target_link_libraries(${name} PRIVATE fewbits_internal ${libraries})
-  target_compile_options(${name} PRIVATE ${options})
-  fewbits_unite(${name})
-endfunction()
-
 # Readers and reports spend no time in their own code, and compile much faster like this.
 set(fewbits_quick_compile $<$<CONFIG:Release>:-O1>)
-fewbits_add_part(fewbits_text "${fewbits_quick_compile}" ${text_sources})
-# This lets GCC vectorise loops with choices. It must not reach the arithmetic: with it, GCC 12
-# turns a conversion to an integer and back into a truncation, which keeps the sign of a zero.
-fewbits_add_part(fewbits_diagnosis -fno-trapping-math ${diagnosis_sources})
+set(libraries fmt::fmt hwy::hwy TBB::tbb tomlplusplus::tomlplusplus ${fewbits_zip})
 
-add_library(fewbits STATIC ${sources} $<TARGET_OBJECTS:fewbits_text>
-                           $<TARGET_OBJECTS:fewbits_diagnosis>)
+add_library(fewbits STATIC)
 add_library(fewbits::fewbits ALIAS fewbits)
+set_target_properties(fewbits PROPERTIES LINKER_LANGUAGE CXX)
 target_compile_features(fewbits PUBLIC cxx_std_20)
-target_compile_definitions(fewbits PRIVATE "FEWBITS_VERSION=\"${PROJECT_VERSION}\"")
 target_include_directories(fewbits PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(fewbits PRIVATE $<BUILD_INTERFACE:fewbits_internal> ${libraries})
-fewbits_unite(fewbits)
+target_link_libraries(fewbits PRIVATE ${libraries})
+include(cmake/folders.cmake)
 
 if(FEWBITS_CUDA OR FEWBITS_TESTS)
   add_subdirectory(src/cuda)

@@ -27,7 +27,8 @@ test: configure build/venv/test.done ## Run the C++ and Python tests
 	ctest --preset dev -j $(JOBS)
 	$(RUN) pytest -q -rs -n $(JOBS) --dist loadfile
 
-lint: configure build/venv/test.done build/venv/lint.done ## Run clang-format, clang-tidy, ruff and mypy
+lint: package build/venv/test.done build/venv/lint.done ## Run clang-format, clang-tidy, ruff and mypy
+	$(RUN) python tools/check_folders.py build/dev
 	@$(RUN) clang-format --dry-run --Werror $(CXX_FILES)
 	@# Two classes of one name in different headers would link, and then crash.
 	@! grep -rhoE '^(struct|class) \w+ [:{]' src --include='*.hpp' | cut -d' ' -f2 | sort | uniq -d \

@@ -3,10 +3,10 @@
 #include <memory>
 
 #include "command.hpp"
-#include "convert/listing.hpp"
 #include "core/fail.hpp"
 #include "core/output_file.hpp"
 #include "file_input.hpp"
+#include "report/listing.hpp"
 
 namespace fewbits::cli {
 namespace {

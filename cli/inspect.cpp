@@ -2,9 +2,9 @@
 #include <ranges>
 
 #include "command.hpp"
-#include "convert/listing.hpp"
 #include "core/fail.hpp"
 #include "file_input.hpp"
+#include "report/listing.hpp"
 
 namespace fewbits::cli {
 namespace {

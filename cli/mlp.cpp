@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "fewbits/io.hpp"
 #include "fewbits/runtime.hpp"
-#include "mlp/trial.hpp"
+#include "trial/trial.hpp"
 
 namespace fewbits::cli {
 namespace {

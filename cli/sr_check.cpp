@@ -1,10 +1,10 @@
-#include "measure/sr_check.hpp"
+#include "trial/sr_check.hpp"
 
 #include <cmath>
 #include <memory>
 
 #include "cast/definition.hpp"
-#include "cast/stochastic_names.hpp"
+#include "cast/draws/stochastic_names.hpp"
 #include "command.hpp"
 #include "core/fail.hpp"
 #include "core/json.hpp"

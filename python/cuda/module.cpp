@@ -8,12 +8,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "../src/bindings.hpp"
-#include "cast/chosen_scales.hpp"
-#include "cast/stochastic_names.hpp"
+#include "cast/draws/stochastic_names.hpp"
 #include "core/fail.hpp"
 #include "cuda/platform.hpp"
 #include "fewbits/cuda.hpp"
 #include "format/names.hpp"
+#include "quant/chosen_scales.hpp"
 
 namespace fewbits::python {
 namespace {

@@ -5,9 +5,9 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/text.hpp"
 #include "fewbits/activation.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::python {
 namespace {

@@ -10,13 +10,13 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
-#include "cast/cast_errors.hpp"
-#include "cast/chosen_scales.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
 #include "fewbits/choose_scale.hpp"
 #include "fewbits/packing.hpp"
 #include "number_types.hpp"
+#include "quant/cast_errors.hpp"
+#include "quant/chosen_scales.hpp"
 #include "rounding.hpp"
 
 namespace fewbits::python {

@@ -5,8 +5,8 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
-#include "cast/chosen_scales.hpp"
 #include "number_types.hpp"
+#include "quant/chosen_scales.hpp"
 #include "rounding.hpp"
 
 namespace fewbits::python {

@@ -7,7 +7,7 @@
 
 #include "arrays.hpp"
 #include "cast/caster.hpp"
-#include "cast/stochastic_names.hpp"
+#include "cast/draws/stochastic_names.hpp"
 #include "core/fail.hpp"
 #include "format/names.hpp"
 

@@ -6,9 +6,9 @@
 #include "activation/runs.hpp"
 #include "cast/outputs.hpp"
 #include "cast/runs.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace {

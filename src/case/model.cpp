@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/text.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace detail {

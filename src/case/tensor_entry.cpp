@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/text.hpp"
 #include "fewbits/io.hpp"
 #include "io/stated_type.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

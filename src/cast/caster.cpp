@@ -4,12 +4,12 @@
 #include <array>
 #include <random>
 
-#include "cast/noise.hpp"
-#include "cast/philox.hpp"
+#include "cast/draws/noise.hpp"
+#include "cast/draws/philox.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include "cast/definition.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 

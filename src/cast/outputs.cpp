@@ -1,7 +1,7 @@
 #include "cast/outputs.hpp"
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "cast/caster.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -3,16 +3,16 @@
 #include <cmath>
 
 #include "cast/caster.hpp"
-#include "cast/magnitudes.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "fewbits/cast.hpp"
 #include "format/names.hpp"
 #include "io/npy.hpp"
 #include "io/safetensors.hpp"
 #include "io/slab_cast.hpp"
 #include "io/writer.hpp"
+#include "quant/magnitudes.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

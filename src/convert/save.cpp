@@ -1,7 +1,7 @@
-#include "cast/quantized_runs.hpp"
 #include "convert/convert.hpp"
 #include "core/float_flags.hpp"
 #include "fewbits/io.hpp"
+#include "quant/quantized_runs.hpp"
 
 namespace fewbits {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "cast/scale_rules.hpp"
 #include "cuda/cast_bodies.hpp"
+#include "quant/scale_rules.hpp"
 
 namespace fewbits::detail::gpu {
 

@@ -5,13 +5,13 @@
 
 #include "cast/caster.hpp"
 #include "cast/outputs.hpp"
-#include "cast/quantized_runs.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
-#include "core/layout.hpp"
 #include "cuda/cast.hpp"
 #include "cuda/platform.hpp"
+#include "quant/quantized_runs.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::gpu {
 namespace {

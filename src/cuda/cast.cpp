@@ -5,12 +5,12 @@
 #include "cast/caster.hpp"
 #include "cast/outputs.hpp"
 #include "cast/runs.hpp"
-#include "cast/scale_runs.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
-#include "core/layout.hpp"
 #include "cuda/lookup.hpp"
 #include "cuda/platform.hpp"
+#include "quant/scale_runs.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::gpu {
 namespace {

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <cstdint>
 
-#include "cast/noise_definition.hpp"
-#include "cast/philox.hpp"
-#include "cast/scale_rules.hpp"
+#include "cast/draws/noise_definition.hpp"
+#include "cast/draws/philox.hpp"
 #include "cuda/elements.hpp"
+#include "quant/scale_rules.hpp"
 
 namespace fewbits::detail::gpu {
 

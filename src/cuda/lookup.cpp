@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/layout.hpp"
 #include "cuda/platform.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::gpu {
 namespace {

@@ -1,12 +1,12 @@
 #include "cast/caster.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
-#include "core/layout.hpp"
 #include "cuda/blocks.hpp"
 #include "cuda/cast.hpp"
 #include "cuda/platform.hpp"
-#include "matmul/devices.hpp"
+#include "matmul/device/devices.hpp"
 #include "matmul/driver.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::gpu {
 namespace {

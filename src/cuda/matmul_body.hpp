@@ -3,8 +3,8 @@
 // A product on ordinary float units, so that any GPU gives any device's bits. An item is an output.
 
 #include "cuda/elements.hpp"
-#include "matmul/chain_definition.hpp"
-#include "matmul/device_step.hpp"
+#include "matmul/chain/chain_definition.hpp"
+#include "matmul/device/device_step.hpp"
 #include "matmul/sum_definition.hpp"
 
 namespace fewbits::detail::gpu {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <string>
 
-#include "core/layout.hpp"
 #include "cuda/platform.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::gpu {
 namespace {

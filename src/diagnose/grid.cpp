@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "cast/runs.hpp"
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

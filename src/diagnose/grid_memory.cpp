@@ -4,7 +4,7 @@
 #include <mutex>
 #include <utility>
 
-#include "core/memory.hpp"
+#include "tensor/memory.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

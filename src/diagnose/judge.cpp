@@ -3,8 +3,8 @@
 #include <numbers>
 #include <numeric>
 
-#include "core/layout.hpp"
 #include "diagnose/output_steps.hpp"
+#include "tensor/layout.hpp"
 
 // A mean square of errors with heavy tails has no known distribution, so the tests bet instead. If
 // each r = error^2 / variance has a mean of at most 1, so has the product of all (1 - w + w r), and

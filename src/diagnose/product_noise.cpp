@@ -1,8 +1,8 @@
 #include "diagnose/product_noise.hpp"
 
-#include "core/layout.hpp"
 #include "diagnose/sum_noise.hpp"
 #include "fewbits/matmul.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "case/model.hpp"
 #include "cast/runs.hpp"
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <numbers>
 
-#include "cast/philox.hpp"
-#include "core/layout.hpp"
+#include "cast/draws/philox.hpp"
 #include "diagnose/output_steps.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

@@ -1,7 +1,7 @@
 #include "diagnose/simulate.hpp"
 
 #include "fewbits/matmul.hpp"
-#include "matmul/devices.hpp"
+#include "matmul/device/devices.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

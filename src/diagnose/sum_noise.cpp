@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "matmul/devices.hpp"
+#include "matmul/device/devices.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/text.hpp"
 #include "io/limits.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

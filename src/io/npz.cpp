@@ -7,10 +7,10 @@
 #include <memory>
 
 #include "core/fail.hpp"
-#include "core/memory.hpp"
 #include "core/text.hpp"
 #include "io/limits.hpp"
 #include "io/npy.hpp"
+#include "tensor/memory.hpp"
 
 namespace fewbits::detail {
 namespace {

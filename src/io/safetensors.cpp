@@ -4,12 +4,12 @@
 #include <cstring>
 #include <vector>
 
-#include "cast/quantized_runs.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/text.hpp"
 #include "fewbits/number_type.hpp"
 #include "io/limits.hpp"
+#include "quant/quantized_runs.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "cast/chosen_scales.hpp"
-#include "cast/quantized_runs.hpp"
-#include "cast/scale_rules.hpp"
+#include "quant/chosen_scales.hpp"
+#include "quant/quantized_runs.hpp"
+#include "quant/scale_rules.hpp"
 
 namespace fewbits::detail {
 namespace {

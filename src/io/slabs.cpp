@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "cast/quantized_runs.hpp"
 #include "cast/runs.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
 #include "fewbits/packing.hpp"
+#include "quant/quantized_runs.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

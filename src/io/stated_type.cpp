@@ -7,9 +7,9 @@
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
 #include "format/names.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

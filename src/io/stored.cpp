@@ -1,9 +1,9 @@
 #include "io/stored.hpp"
 
-#include "cast/scale_rules.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "io/limits.hpp"
+#include "quant/scale_rules.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 

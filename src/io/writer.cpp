@@ -4,12 +4,12 @@
 #include <array>
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "fewbits/packing.hpp"
 #include "io/limits.hpp"
 #include "io/npy.hpp"
 #include "io/open.hpp"
 #include "io/safetensors.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "core/fail.hpp"
 #include "format/names.hpp"
-#include "matmul/devices.hpp"
+#include "matmul/device/devices.hpp"
 
 namespace fewbits {
 namespace {

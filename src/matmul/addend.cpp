@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cast/runs.hpp"
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 

@@ -9,14 +9,14 @@
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
 #include "fewbits/cast.hpp"
-#include "matmul/chain.hpp"
-#include "matmul/devices.hpp"
+#include "matmul/chain/chain.hpp"
+#include "matmul/device/devices.hpp"
 #include "matmul/sum_rows.hpp"
 #include "matmul/summation.hpp"
 #include "matmul/tiling.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

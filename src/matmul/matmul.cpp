@@ -4,8 +4,8 @@
 
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
-#include "core/layout.hpp"
 #include "matmul/driver.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace {

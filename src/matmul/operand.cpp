@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cast/quantized_runs.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
+#include "quant/quantized_runs.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

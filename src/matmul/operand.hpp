@@ -3,9 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/memory.hpp"
 #include "fewbits/quantized.hpp"
 #include "matmul/stored_matrix.hpp"
+#include "tensor/memory.hpp"
 
 namespace fewbits::detail {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/layout.hpp"
 #include "matmul/sum_rows.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

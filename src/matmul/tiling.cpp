@@ -4,10 +4,10 @@
 #include <atomic>
 #include <cstdint>
 
-#include "core/layout.hpp"
-#include "core/memory.hpp"
 #include "core/parallel.hpp"
 #include "fewbits/runtime.hpp"
+#include "tensor/layout.hpp"
+#include "tensor/memory.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -14,7 +14,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "cast/lane_decoder-inl.hpp"
+#include "cast/lanes/lane_decoder-inl.hpp"
 #include "matmul/stored_matrix.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -5,11 +5,11 @@
 
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
 #include "measure/error_figures.hpp"
 #include "measure/pattern.hpp"
 #include "measure/ulp_distance.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace detail {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

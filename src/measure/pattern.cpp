@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/layout.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

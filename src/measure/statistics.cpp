@@ -6,11 +6,11 @@
 #include <numeric>
 #include <vector>
 
-#include "cast/quantized_runs.hpp"
 #include "cast/runs.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
 #include "measure/statistics_kernels.hpp"
+#include "quant/quantized_runs.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <vector>
 
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -6,10 +6,10 @@
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "fewbits/cast.hpp"
 #include "matmul/driver.hpp"
 #include "matmul/sum_rows.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace {

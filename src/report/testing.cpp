@@ -3,8 +3,8 @@
 #include <string>
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "fewbits/report.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::testing {
 namespace {

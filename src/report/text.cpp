@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <span>
 
-#include "core/layout.hpp"
 #include "fewbits/report.hpp"
 #include "report/wording.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace detail {

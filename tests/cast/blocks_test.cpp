@@ -4,14 +4,14 @@
 #include <vector>
 
 #include "cast/caster.hpp"
-#include "cast/chosen_scales.hpp"
-#include "cast/philox.hpp"
-#include "cast/quantized_runs.hpp"
-#include "core/layout.hpp"
+#include "cast/draws/philox.hpp"
 #include "fewbits/cast.hpp"
 #include "fewbits/choose_scale.hpp"
 #include "fewbits/packing.hpp"
+#include "quant/chosen_scales.hpp"
+#include "quant/quantized_runs.hpp"
 #include "support/runtime.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace {

@@ -6,9 +6,9 @@
 #include <numeric>
 #include <vector>
 
-#include "cast/noise_definition.hpp"
-#include "cast/philox.hpp"
-#include "cast/stochastic_names.hpp"
+#include "cast/draws/noise_definition.hpp"
+#include "cast/draws/philox.hpp"
+#include "cast/draws/stochastic_names.hpp"
 #include "fewbits/cast.hpp"
 #include "support/runtime.hpp"
 

@@ -8,10 +8,10 @@
 #include <random>
 
 #include "core/fail.hpp"
-#include "core/layout.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "support/runtime.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {

@@ -11,8 +11,8 @@
 #include <map>
 
 #include "core/float_flags.hpp"
-#include "core/layout.hpp"
 #include "cuda/platform.hpp"
+#include "tensor/layout.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

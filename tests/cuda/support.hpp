@@ -6,10 +6,10 @@
 #include <random>
 #include <vector>
 
-#include "core/layout.hpp"
 #include "cuda/memory.hpp"
 #include "fewbits/cast.hpp"
 #include "fewbits/cuda.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::test {
 

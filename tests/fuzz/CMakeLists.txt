@@ -4,7 +4,7 @@ set(FEWBITS_FUZZ_LIBRARY fewbits CACHE STRING "A libfewbits.a that is built alre
 
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB parsers CONFIGURE_DEPENDS ${src}/format/*.cpp ${src}/io/*.cpp ${src}/case/*.cpp
-     ${src}/core/layout.cpp ${src}/core/tensor.cpp ${src}/core/text.cpp
+     ${src}/tensor/layout.cpp ${src}/tensor/tensor.cpp ${src}/core/text.cpp
      ${src}/matmul/accumulator.cpp)
 list(FILTER parsers EXCLUDE REGEX "/write[^/]*$")
 set(checks -fsanitize=address,undefined -fno-sanitize-recover=all)

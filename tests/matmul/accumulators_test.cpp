@@ -7,8 +7,8 @@
 
 #include "fewbits/cast.hpp"
 #include "fewbits/matmul.hpp"
-#include "matmul/device_step.hpp"
-#include "matmul/devices.hpp"
+#include "matmul/device/device_step.hpp"
+#include "matmul/device/devices.hpp"
 #include "support/runtime.hpp"
 
 namespace fewbits {

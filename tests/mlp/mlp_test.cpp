@@ -5,10 +5,10 @@
 #include <tuple>
 #include <vector>
 
-#include "cast/philox.hpp"
-#include "mlp/job.hpp"
-#include "mlp/normal.hpp"
+#include "cast/draws/philox.hpp"
 #include "support/runtime.hpp"
+#include "trial/job.hpp"
+#include "trial/normal.hpp"
 
 namespace fewbits::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "diagnose/causes/causes.hpp"
 #include "diagnose/output_steps.hpp"
-#include "matmul/devices.hpp"
+#include "matmul/device/devices.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <numeric>
 
-#include "core/layout.hpp"
 #include "diagnose/causes/causes.hpp"
 #include "measure/pattern.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

@@ -1,0 +1,36 @@
+# The folders of src/. Each is a target, and may use only those that it names and what they use.
+# tools/check_folders.py holds their includes and symbols to this table.
+
+# fewbits_folder(NAME [USES FOLDER...] [OPTIONS FLAG...])
+function(fewbits_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "USES;OPTIONS")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  add_library(fewbits_${name} OBJECT ${sources})
+  target_include_directories(fewbits_${name} PRIVATE include)
+  target_link_libraries(fewbits_${name} PRIVATE fewbits_internal ${libraries})
+  target_compile_options(fewbits_${name} PRIVATE ${folder_OPTIONS})
+  fewbits_unite(fewbits_${name})
+  target_sources(fewbits PRIVATE $<TARGET_OBJECTS:fewbits_${name}>)
+endfunction()
+
+# This lets GCC vectorise loops with choices. It must not reach code that rounds: with it, GCC 12
+# turns a conversion to an integer and back into a truncation, which keeps the sign of a zero.
+set(no_traps -fno-trapping-math)
+
+fewbits_folder(core)
+fewbits_folder(format USES core OPTIONS ${fewbits_quick_compile})
+fewbits_folder(tensor USES format)
+fewbits_folder(cast USES tensor)
+fewbits_folder(quant USES cast)
+fewbits_folder(activation USES cast)
+fewbits_folder(matmul USES quant)
+fewbits_folder(measure USES matmul)
+fewbits_folder(mlp USES matmul activation)
+fewbits_folder(io USES quant OPTIONS ${fewbits_quick_compile})
+fewbits_folder(convert USES io measure OPTIONS ${fewbits_quick_compile})
+fewbits_folder(case USES convert activation OPTIONS ${fewbits_quick_compile})
+fewbits_folder(diagnose USES case OPTIONS ${no_traps})
+fewbits_folder(trial USES mlp diagnose)
+fewbits_folder(report USES diagnose trial convert OPTIONS ${fewbits_quick_compile})
+
+target_compile_definitions(fewbits_core PRIVATE "FEWBITS_VERSION=\"${PROJECT_VERSION}\"")

@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "cast/draws/noise_definition.hpp"
+#include "cast/kernels.hpp"
+#include "cast/lanes/lane_methods.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cast/lanes/cast_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "core/dispatch.hpp"
+
+#if FEWBITS_VECTOR_TARGET
+#include "cast/lanes/cast_loops-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fewbits::detail::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+struct Loops {
+  std::size_t lanes;
+  decltype(&cast_vectors<ShapedDraws, T>) vectors;
+  std::size_t (*ordinary)(const CastPlan&, const CastRun<T>&, std::size_t) = nullptr;
+};
+
+/// Only the loop for ordinary values has the rule's shortcut.
+template <class Rule, class FullRule = Rule, class T>
+Loops<T> loops_of(const CastRun<T>& run) {
+  Loops<T> loops{hn::Lanes(typename Rule::D{}), &cast_vectors<FullRule, T>};
+  if constexpr (std::is_same_v<typename Rule::D, hn::ScalableTag<T>>) {
+    loops.ordinary = run.output == CastOutput::codes ? &cast_ordinary<Rule, true, T>
+                                                     : &cast_ordinary<Rule, false, T>;
+  }
+  return loops;
+}
+
+template <class Lane, class T>
+Loops<T> loops_in_lanes(const CastPlan& plan, const CastRun<T>& run) {
+  using General = Fixed<Lane, LaneMethod::general>;
+  if (plan.random_bits != 0) return loops_of<PlainDraws<Lane>>(run);
+  const LaneMethod method = best_casting_method<Lane>(plan);
+  if (method == LaneMethod::by_addition) {
+    return loops_of<Fixed<Lane, LaneMethod::by_addition>, General>(run);
+  }
+  if constexpr (std::is_same_v<Lane, float>) {
+    if (method == LaneMethod::half) return loops_of<Fixed<Lane, LaneMethod::half>, General>(run);
+    if (method == LaneMethod::by_shifting) {
+      return loops_of<Fixed<Lane, LaneMethod::by_shifting>, General>(run);
+    }
+  }
+  return loops_of<General>(run);
+}
+
+template <class T>
+Loops<T> choose_loops(const CastPlan& plan, const CastRun<T>& run) {
+  if (run.noise != nullptr) return {hn::Lanes(ShapedDraws::D{}), &cast_vectors<ShapedDraws, T>};
+  return lanes_can_cast<T>(plan) ? loops_in_lanes<T>(plan, run) : loops_in_lanes<double>(plan, run);
+}
+
+template <class T>
+bool cast_kernel(const CastPlan& plan, const CastRun<T>& run) {
+  // A tail this short costs less by the definition than as a padded vector.
+  constexpr std::size_t kShortTail = 4;
+  // Special values come in company, so the full loop stays on for a while after one.
+  constexpr std::size_t kAfterSpecial = 512;
+  const Loops<T> loops = choose_loops(plan, run);
+  bool met_nan = false;
+  std::size_t i = 0;
+  while (run.count - i >= loops.lanes) {
+    std::size_t end = run.count;
+    if (loops.ordinary != nullptr && end - i >= 4 * loops.lanes) {
+      i = loops.ordinary(plan, run, i);
+      end = std::min(end, i + kAfterSpecial);
+    }
+    if (end - i >= loops.lanes) i = loops.vectors(plan, run, i, end, met_nan);
+    if (end - i >= loops.lanes) {
+      met_nan = !cast_by_definition(plan, run, i, i + loops.lanes) || met_nan;
+      i += loops.lanes;
+    }
+  }
+  const std::size_t rest = run.count - i;
+  if (rest <= kShortTail) return cast_by_definition(plan, run, i, run.count) && !met_nan;
+
+  constexpr std::size_t kMostLanes = hn::MaxLanes(hn::ScalableTag<float>{});
+  std::array<T, kMostLanes> values{};
+  std::array<T, kMostLanes> scales;
+  std::array<std::uint32_t, kMostLanes> draws{};
+  std::array<T, kMostLanes> out;
+  scales.fill(1);
+  std::copy_n(run.values + i, rest, values.data());
+  if (run.scales != nullptr) std::copy_n(run.scales + i, rest, scales.data());
+  if (run.draws != nullptr) std::copy_n(run.draws + i, rest, draws.data());
+  const CastRun<T> padded{values.data(), loops.lanes,
+                          run.output,    out.data(),
+                          run.scale,     run.scales != nullptr ? scales.data() : nullptr,
+                          draws.data(),  run.noise};
+  const bool held = cast_kernel(plan, padded);
+  const std::size_t bytes = output_bytes(plan.format, run);
+  std::memcpy(static_cast<std::byte*>(run.out) + i * bytes, out.data(), rest * bytes);
+  return held && !met_nan;
+}
+
+}  // namespace
+
+bool cast_floats(const CastPlan& plan, const CastRun<float>& run) { return cast_kernel(plan, run); }
+bool cast_doubles(const CastPlan& plan, const CastRun<double>& run) {
+  return cast_kernel(plan, run);
+}
+
+}  // namespace fewbits::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace fewbits::detail {
+namespace {
+
+template <class T>
+bool cast_definition(const CastPlan& plan, const CastRun<T>& run) {
+  return cast_by_definition(plan, run, 0, run.count);
+}
+
+}  // namespace
+
+template <class T>
+bool cast_by_definition(const CastPlan& plan, const CastRun<T>& run, std::size_t begin,
+                        std::size_t end) {
+  bool all_held = true;
+  for (std::size_t i = begin; i < end; ++i) {
+    const T scale = run.scales != nullptr ? run.scales[i] : run.scale;
+    const double value = scaled_down(run.values[i], scale);
+    const std::uint32_t word = run.draws != nullptr ? run.draws[i] : 0;
+    const std::uint32_t code = run.noise != nullptr ? encode_shaped(plan, *run.noise, value, word)
+                                                    : encode_value(plan, value, word);
+    const bool held = plan.format.has_nan() || !std::isnan(value);
+    all_held = all_held && held;
+    if (run.output == CastOutput::codes) {
+      with_code_type(plan.format, [&]<class Code>(Code) {
+        static_cast<Code*>(run.out)[i] = static_cast<Code>(code);
+      });
+    } else {
+      const T stored = held ? decode_value(plan.format, code) : std::numeric_limits<T>::quiet_NaN();
+      static_cast<T*>(run.out)[i] =
+          run.output == CastOutput::real_values ? scaled_up(stored, scale) : stored;
+    }
+  }
+  return all_held;
+}
+
+template bool cast_by_definition(const CastPlan&, const CastRun<float>&, std::size_t, std::size_t);
+template bool cast_by_definition(const CastPlan&, const CastRun<double>&, std::size_t, std::size_t);
+
+bool cast_run(const CastPlan& plan, const CastRun<float>& run) {
+  return FEWBITS_DISPATCH(cast_floats, &cast_definition<float>)(plan, run);
+}
+
+bool cast_run(const CastPlan& plan, const CastRun<double>& run) {
+  return FEWBITS_DISPATCH(cast_doubles, &cast_definition<double>)(plan, run);
+}
+
+}  // namespace fewbits::detail
+#endif

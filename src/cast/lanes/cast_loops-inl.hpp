@@ -1,0 +1,172 @@
+// The loops of the cast kernel. Each starts at element `i` of a run, and returns where it stopped.
+
+#if defined(FEWBITS_CAST_CAST_LOOPS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FEWBITS_CAST_CAST_LOOPS_INL
+#undef FEWBITS_CAST_CAST_LOOPS_INL
+#else
+#define FEWBITS_CAST_CAST_LOOPS_INL
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <array>
+
+#include "cast/kernels.hpp"
+#include "cast/lanes/cast_rules-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fewbits::detail::HWY_NAMESPACE {
+
+/// Reads a run's values and scales, N vectors at a time.
+template <class D>
+class Quotients {
+  using T = hn::TFromD<D>;
+  template <std::size_t N>
+  using Vectors = std::array<hn::Vec<D>, N>;
+
+ public:
+  HWY_INLINE Quotients(const CastPlan& plan, const CastRun<T>& run)
+      : values_(run.values),
+        scales_(run.scales),
+        scaled_(run.scales != nullptr || run.scale != 1),
+        multiplies_(run.scales == nullptr && has_exact_inverse(run.scale)),
+        careful_(needs_exact_quotients(plan)),
+        gives_real_values_(scaled_ && run.output == CastOutput::real_values),
+        scale_(hn::Set(D{}, run.scale)),
+        inverse_(hn::Set(D{}, 1 / run.scale)) {}
+
+  /// False if a quotient needs the definition.
+  template <std::size_t N>
+  HWY_INLINE bool load(std::size_t i, Vectors<N>& quotients) const {
+    for (std::size_t k = 0; k < N; ++k) quotients[k] = vector(values_ + i, k);
+    if (!scaled_) return true;
+    if (multiplies_) {
+      for (std::size_t k = 0; k < N; ++k) quotients[k] *= inverse_;
+    } else {
+      for (std::size_t k = 0; k < N; ++k) quotients[k] /= scale_at(i, k);
+    }
+    if (!careful_) return true;
+    const auto smallest = hn::Set(D{}, std::numeric_limits<T>::min());
+    auto left_range = hn::FirstN(D{}, 0);
+    for (std::size_t k = 0; k < N; ++k) {
+      const auto value = vector(values_ + i, k);
+      const auto under = hn::AndNot(value == hn::Zero(D{}), hn::Abs(quotients[k]) <= smallest);
+      const auto over = hn::AndNot(hn::IsInf(value), hn::IsInf(quotients[k]));
+      left_range = hn::Or(left_range, hn::Or(under, over));
+    }
+    return hn::AllFalse(D{}, left_range);
+  }
+
+  /// Writes stored values, or the real ones if the run asks for those.
+  template <std::size_t N>
+  HWY_INLINE void store(Vectors<N>& stored, void* out, std::size_t i) const {
+    if (gives_real_values_) {
+      for (std::size_t k = 0; k < N; ++k) stored[k] *= scale_at(i, k);
+    }
+    for (std::size_t k = 0; k < N; ++k) {
+      hn::StoreU(stored[k], D{}, static_cast<T*>(out) + i + k * hn::Lanes(D{}));
+    }
+  }
+
+ private:
+  static bool has_exact_inverse(T scale) {
+    return std::isnormal(scale) && std::isnormal(1 / scale) && is_power_of_two(scale);
+  }
+
+  /// Whether the result can depend on a quotient that is too small or too large for its lane.
+  static bool needs_exact_quotients(const CastPlan& plan) {
+    constexpr int kFarAboveUnderflow = -120;
+    const bool nearest = plan.mode == Round::nearest_even || plan.mode == Round::nearest_away;
+    return plan.random_bits != 0 || !nearest || plan.overflow_code[0] != plan.infinity_code ||
+           plan.format.min_exponent() - plan.format.man() < kFarAboveUnderflow;
+  }
+
+  static HWY_INLINE hn::Vec<D> vector(const T* from, std::size_t k) {
+    return hn::LoadU(D{}, from + k * hn::Lanes(D{}));
+  }
+  [[nodiscard]] HWY_INLINE hn::Vec<D> scale_at(std::size_t i, std::size_t k) const {
+    if (scales_ == nullptr) return scale_;
+    return vector(scales_ + i, k);
+  }
+
+  const T* values_;
+  const T* scales_;
+  bool scaled_;
+  bool multiplies_;
+  bool careful_;
+  bool gives_real_values_;
+  hn::Vec<D> scale_;
+  hn::Vec<D> inverse_;
+};
+
+/// One vector at a time, up to the tail or a vector that needs the definition. Lanes may be wider
+/// than T. Sets `met_nan` if the format cannot hold one.
+template <class Rule, class T>
+std::size_t cast_vectors(const CastPlan& plan, const CastRun<T>& run, std::size_t i,
+                         std::size_t end, bool& met_nan) {
+  using D = typename Rule::D;
+  using DT = hn::Rebind<T, D>;
+  const LaneCast<D> cast(plan);
+  const Quotients<DT> quotients(plan, run);
+  const Rule rule{run.draws, run.noise};
+  void* const out = run.out;
+  const bool encodes = run.output == CastOutput::codes;
+  auto nans = hn::FirstN(DT{}, 0);
+  for (std::array<hn::Vec<DT>, 1> x; i + hn::Lanes(D{}) <= end; i += hn::Lanes(D{})) {
+    if (!quotients.load(i, x)) break;
+    nans = hn::Or(nans, hn::IsNaN(x[0]));
+    const auto codes = rule.encode(cast, widened(D{}, x[0]), i);
+    if (encodes) {
+      cast.store(codes, out, i);
+    } else {
+      x[0] = narrowed(DT{}, cast.value_of(codes, widened(D{}, x[0])));
+      quotients.store(x, out, i);
+    }
+  }
+  met_nan = met_nan || (!plan.format.has_nan() && !hn::AllFalse(DT{}, nans));
+  return i;
+}
+
+/// Four vectors at a time, for as long as rounding and a sign are all that they need.
+template <class Rule, bool Encodes, class T>
+std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size_t i) {
+  using D = typename Rule::D;
+  constexpr std::size_t kLanes = hn::MaxLanes(D{});
+  // Not for fp16, which does too little arithmetic to hide the reads behind.
+  constexpr std::size_t kReadAhead = 2048 / sizeof(T);
+  const LaneCast<D> cast(plan);
+  const Quotients<D> quotients(plan, run);
+  const Rule rule{run.draws, run.noise};
+  const T* const values = run.values;
+  void* const out = run.out;
+  const std::size_t end = run.count;
+  for (std::array<hn::Vec<D>, 4> x; i + 4 * kLanes <= end; i += 4 * kLanes) {
+    if (Rule::kMethod != LaneMethod::half && i + kReadAhead + 4 * kLanes <= end) {
+      for (std::size_t k = 0; k < 4 * kLanes; k += 64 / sizeof(T)) {
+        hwy::Prefetch(values + i + kReadAhead + k);
+      }
+    }
+    if (!quotients.load(i, x) || !cast.template are_ordinary<Rule::kMethod>(x)) break;
+    if constexpr (Encodes && Rule::kMethod == LaneMethod::half) {
+      for (std::size_t k = 0; k < 4; ++k) {
+        cast.template encode_to<LaneMethod::half>(x[k], out, i + k * kLanes);
+      }
+    } else if constexpr (Encodes) {
+      std::array<typename LaneCast<D>::Bits, 4> codes;
+      HWY_UNROLL(4)
+      for (std::size_t k = 0; k < 4; ++k) codes[k] = rule.ordinary_code(cast, x[k], i + k * kLanes);
+      cast.store_ordinary(codes, out, i);
+    } else {
+      HWY_UNROLL(4)
+      for (std::size_t k = 0; k < 4; ++k) x[k] = rule.ordinary_value(cast, x[k], i + k * kLanes);
+      quotients.store(x, out, i);
+    }
+  }
+  return i;
+}
+
+}  // namespace fewbits::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,91 @@
+// The fp32 chains of a single row of a. Each weight is used once, so the time goes to reading them:
+// they stay narrow until they are in a register. Include this where FEWBITS_VECTOR_TARGET holds.
+
+#if defined(FEWBITS_MATMUL_CHAIN_ROW_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FEWBITS_MATMUL_CHAIN_ROW_INL
+#undef FEWBITS_MATMUL_CHAIN_ROW_INL
+#else
+#define FEWBITS_MATMUL_CHAIN_ROW_INL
+#endif
+
+#include <algorithm>
+
+#include "matmul/chain/chain.hpp"
+#include "matmul/fma_tile-inl.hpp"
+#include "matmul/widen-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fewbits::detail::HWY_NAMESPACE {
+
+struct StreamOneRow {
+  using PanelSums = FmaTile<float, 1, kPanelColumns / kFloatLanes>;
+
+  template <class Widener>
+  static HWY_INLINE void add_panel(const Widener& widener, const float* a, std::size_t depth,
+                                   const typename Widener::Code* b, std::size_t b_stride,
+                                   float* sums) {
+    PanelSums panel;
+    panel.load(sums, 0);
+    for (std::size_t k = 0; k < depth; ++k, b += b_stride) {
+      const auto factor = hn::Set(FloatLanes(), a[k]);
+      FEWBITS_UNROLL
+      for (std::size_t v = 0; v < kPanelColumns / kFloatLanes; ++v) {
+        panel.sums[0][v] = hn::MulAdd(factor, widener.load(b + v * kFloatLanes), panel.sums[0][v]);
+      }
+    }
+    panel.store(sums, 0);
+  }
+
+  /// Covers the first `columns` of the tile, which are whole panels.
+  template <class Widener>
+  static HWY_INLINE void run(const Widener& widener, const Tile& tile, Range depth,
+                             std::size_t columns, float* sums) {
+    // Either way, the reads follow memory: down one panel, or along a few rows.
+    constexpr std::size_t kRowsAtOnce = 8;
+    const StoredMatrix& b = tile.product->b;
+    auto* const a = reinterpret_cast<float*>(tile.scratch);
+    for (std::size_t first = depth.begin; first < depth.end; first += kChainScratchFloats) {
+      const std::size_t count = std::min(kChainScratchFloats, depth.end - first);
+      widen(tile.product->a, tile.rows, {first, first + count}, a, count);
+      if (widener.factor() != 1) {
+        for (std::size_t k = 0; k < count; ++k) a[k] *= widener.factor();
+      }
+      const std::size_t step = b.in_panels ? count : kRowsAtOnce;
+      const std::size_t b_stride = b.panel_of(tile.columns.begin).size();
+      for (std::size_t k = 0; k < count; k += step) {
+        for (std::size_t j = 0; j < columns; j += kPanelColumns) {
+          const std::size_t column = tile.columns.begin + j;
+          if (!b.in_panels)
+            prefetch(b, {first + k + step, first + k + 2 * step}, {column, column + kPanelColumns});
+          const std::byte* codes = b.at(first + k, column);
+          add_panel(widener, a + k, std::min(step, count - k),
+                    reinterpret_cast<const typename Widener::Code*>(codes), b_stride, sums + j);
+        }
+      }
+    }
+  }
+};
+
+/// Returns how many of the tile's columns it has summed: 0 where b's format is not one for it.
+HWY_INLINE std::size_t stream_one_row(const Tile& tile, Range depth, float* sums) {
+  const StoredMatrix& b = tile.product->b;
+  const Format& a = tile.product->a.format;
+  if (ByteWidener::takes(b)) {
+    // The widener's factor moves to a, where it must be exact.
+    const double factor = ByteWidener(b.format).factor();
+    if (a.max() * factor > 0x1p127 || a.smallest_subnormal() * factor < 0x1p-149) {
+      auto* const values = reinterpret_cast<float*>(tile.scratch);
+      if (factor < 1 || depth.size() > kChainScratchFloats) return 0;
+      widen(tile.product->a, tile.rows, depth, values, depth.size());
+      const auto too_large = [&](float value) { return std::abs(value) * factor > 0x1p127; };
+      if (std::any_of(values, values + depth.size(), too_large)) return 0;
+    }
+  }
+  const std::size_t columns = tile.columns.size() / kPanelColumns * kPanelColumns;
+  return columns > 0 && with_widener<StreamOneRow>(b, tile, depth, columns, sums) ? columns : 0;
+}
+
+}  // namespace fewbits::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,131 @@
+// Labels, cuts and roundings of a device's step, on vectors. Include this after highway.h, where
+// FEWBITS_VECTOR_TARGET holds.
+
+#if defined(FEWBITS_MATMUL_DEVICE_LANES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef FEWBITS_MATMUL_DEVICE_LANES_INL
+#undef FEWBITS_MATMUL_DEVICE_LANES_INL
+#else
+#define FEWBITS_MATMUL_DEVICE_LANES_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include "core/highway-inl.hpp"
+#include "matmul/device/device_step.hpp"
+#include "matmul/widen-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fewbits::detail::HWY_NAMESPACE::device {
+
+constexpr hn::ScalableTag<float> kFloats;
+constexpr hn::ScalableTag<std::int32_t> kInts;
+constexpr hn::ScalableTag<std::int16_t> kShorts;
+using Floats = hn::Vec<decltype(kFloats)>;
+using Ints = hn::Vec<decltype(kInts)>;
+using Shorts = hn::Vec<decltype(kShorts)>;
+constexpr std::size_t kLanes = hn::MaxLanes(kFloats);
+
+// Adding two of these labels stays within 16 bits, and a special operand outweighs a zero.
+constexpr int kZeroLabel = -4000;
+constexpr int kSpecialLabel = 10000;
+// Between these labels, nothing that counts overflows or underflows in float32.
+constexpr int kLeastLabel = -94;
+constexpr int kGreatestLabel = 100;
+
+HWY_INLINE Ints ints(int value) { return hn::Set(kInts, value); }
+
+HWY_INLINE Floats power_of_two(Ints exponent) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Add(exponent, ints(127))));
+}
+
+/// Infinities and NaNs give 128.
+HWY_INLINE Ints label(Floats x, int least) {
+  const Ints magnitude = hn::BitCast(kInts, hn::Abs(x));
+  const Ints exponent = hn::Max(hn::Sub(hn::ShiftRight<23>(magnitude), ints(127)), ints(least));
+  return hn::IfThenElse(hn::Eq(magnitude, ints(0)), ints(kZeroLabel), exponent);
+}
+
+HWY_INLINE Ints operand_label(Floats x, int least) {
+  const Ints plain = label(x, least);
+  return hn::IfThenElse(hn::Eq(plain, ints(128)), ints(kSpecialLabel), plain);
+}
+
+/// The label to compute with. Lanes where it is out of range become nonzero in `doubt`.
+HWY_INLINE Ints usable(Ints label, Ints& doubt) {
+  const Ints clamped = hn::Min(hn::Max(label, ints(kLeastLabel)), ints(kGreatestLabel));
+  const auto nonzero = hn::Gt(label, ints(kZeroLabel / 2));
+  doubt = hn::Or(doubt, hn::IfThenElseZero(nonzero, hn::Xor(clamped, label)));
+  return clamped;
+}
+
+HWY_INLINE Ints cut(Floats x, Floats scale) { return convert_in_range(kInts, hn::Mul(x, scale)); }
+
+/// Stops GCC from regrouping a sum, which makes it spill and copy registers.
+HWY_INLINE void keep_in_register([[maybe_unused]] Ints& sum) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(sum.raw));
+#endif
+}
+
+/// floor(x / 2^places), for any places >= 0.
+HWY_INLINE Ints shift_down(Ints x, Ints places) { return hn::Shr(x, hn::Min(places, ints(31))); }
+
+HWY_INLINE Floats to_float_toward_zero(Ints x) {
+#if HWY_TARGET == HWY_AVX3
+  return Floats{
+      _mm512_maskz_cvt_roundepi32_ps(0xFFFF, x.raw, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC)};
+#else
+  // With the 25th bit cleared, rounding to nearest cannot go up. -2^31 is its own Abs.
+  const hn::RebindToUnsigned<decltype(kInts)> words;
+  const auto magnitude = hn::BitCast(words, hn::Abs(x));
+  const Ints kept = hn::BitCast(kInts, hn::AndNot(hn::ShiftRight<24>(magnitude), magnitude));
+  return hn::CopySignToAbs(hn::ConvertTo(kFloats, kept), hn::BitCast(kFloats, x));
+#endif
+}
+
+/// Exact up to 2^24. Beyond, the low 8 bits become a sticky bit, far below fp16's precision.
+HWY_INLINE Floats to_float_sticky(Ints x) {
+  const Ints low = ints(255);
+  const Ints odd = hn::AndNot(low, hn::Or(x, hn::Add(hn::And(x, low), low)));
+  return hn::ConvertTo(kFloats, hn::IfThenElse(hn::Lt(hn::Abs(x), ints(1 << 24)), x, odd));
+}
+
+HWY_INLINE Floats to_half(Floats x) { return hn::Add(round_to_half(x), hn::Zero(kFloats)); }
+
+/// An integer count of 2^(label - F).
+struct Term {
+  Ints count;
+  Ints label;
+
+  [[nodiscard]] HWY_INLINE Ints floored_onto(Ints top) const {
+    return shift_down(count, hn::Sub(top, label));
+  }
+};
+
+/// mi300's last stage: the products' sum plus c, rounded to nearest.
+template <bool kFp8>
+HWY_INLINE Floats join_mi300(const Term& sum, Floats c, int bits, Ints& doubt) {
+  const int extra = step::kMi300SumBits - bits;
+  const Ints c_label = usable(label(c, step::kFloatMinExponent), doubt);
+  const Ints top = hn::Max(sum.label, c_label);
+  Ints kept_c = Term{cut(c, power_of_two(hn::Sub(ints(bits), c_label))), c_label}.floored_onto(top);
+  if constexpr (kFp8) {
+    kept_c = hn::IfThenZeroElse(hn::Gt(hn::Sub(top, c_label), ints(bits + 1)), kept_c);
+  }
+  // The total has up to 38 bits. Two exact floats hold it, and adding them rounds once.
+  const Ints gap = hn::Sub(top, sum.label);
+  const Ints fraction_bits = hn::Min(gap, ints(extra));
+  const Ints kept = shift_down(sum.count, hn::Sub(gap, fraction_bits));
+  const Ints whole = hn::Add(hn::Shr(kept, fraction_bits), kept_c);
+  const Ints fraction =
+      hn::And(hn::Shl(kept, hn::Sub(ints(extra), fraction_bits)), ints((1 << extra) - 1));
+  const Ints low = hn::Or(hn::ShiftLeftSame(hn::And(whole, ints(255)), extra), fraction);
+  const Floats total = hn::MulAdd(hn::ConvertTo(kFloats, low), power_of_two(ints(-extra)),
+                                  hn::ConvertTo(kFloats, hn::AndNot(ints(255), whole)));
+  return hn::Mul(total, power_of_two(hn::Sub(top, ints(bits))));
+}
+
+}  // namespace fewbits::detail::HWY_NAMESPACE::device
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,170 @@
+#pragma once
+
+// The definition of a device's step. Every intermediate value is exact in float64.
+
+#include <bit>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/portable.hpp"
+#include "matmul/device/device_row.hpp"
+
+namespace fewbits::detail {
+
+/// The products a[k * a_stride] x b[k * b_stride] of stored values, for k below `count`.
+struct Products {
+  const float* a;
+  std::size_t a_stride;
+  const float* b;
+  std::size_t b_stride;
+  std::size_t count;
+};
+
+namespace step {
+
+inline constexpr int kFloatMinExponent = -126;
+inline constexpr int kHalfMinExponent = -14;
+inline constexpr int kHalfMan = 10;
+/// mi300 keeps this many bits of the products' sum below the larger label.
+inline constexpr int kMi300SumBits = 31;
+
+/// Sets of places in a step: bit k stands for product k.
+inline constexpr std::uint32_t kAllPlaces = 0xFFFFFFFF;
+inline constexpr std::uint32_t kEvenPlaces = 0x55555555;
+inline constexpr std::uint32_t kEvenPairs = 0x33333333;
+
+FEWBITS_PORTABLE int larger(int x, int y) { return x > y ? x : y; }
+
+FEWBITS_PORTABLE double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
+
+/// floor(log2 |x|), and at least `least`.
+FEWBITS_PORTABLE int label(double x, int least) {
+  return larger(static_cast<int>(std::bit_cast<std::uint64_t>(x) >> 52 & 0x7FF) - 1023, least);
+}
+
+/// x cut toward zero to a multiple of 2^exponent. The multiple must fit 63 bits.
+FEWBITS_PORTABLE double cut(double x, int exponent) {
+  return static_cast<double>(static_cast<std::int64_t>(x * power_of_two(-exponent))) *
+         power_of_two(exponent);
+}
+
+FEWBITS_PORTABLE double floor_onto(double x, int exponent) {
+  const double inward = cut(x, exponent);
+  return inward > x ? inward - power_of_two(exponent) : inward;
+}
+
+/// To `man` fraction bits, with subnormals below 2^`min_exponent` and no upper limit.
+FEWBITS_PORTABLE double round_nearest_even(double x, int man, int min_exponent) {
+  const int exponent = label(x, min_exponent) - man;
+  return std::rint(x * power_of_two(-exponent)) * power_of_two(exponent);
+}
+
+/// A rounded value as a float, which is infinite from `limit` on.
+FEWBITS_PORTABLE float infinite_from(double limit, double x) {
+  return static_cast<float>(std::fabs(x) >= limit ? x * HUGE_VAL : x);
+}
+
+/// The nearest fp16, ties to even. Zero is +0.
+FEWBITS_PORTABLE float to_half(double x) {
+  return infinite_from(0x1p16, round_nearest_even(x, kHalfMan, kHalfMinExponent) + 0.0);
+}
+
+FEWBITS_PORTABLE double product(const Products& products, std::size_t k) {
+  return static_cast<double>(products.a[k * products.a_stride]) * products.b[k * products.b_stride];
+}
+
+/// A sum that is finite unless a NaN or an infinity decides the step, and is then the result.
+FEWBITS_PORTABLE double plain_sum(const Products& products, std::uint32_t places, double c) {
+  for (std::size_t k = 0; k < products.count; ++k) {
+    if ((places >> k & 1) != 0) c += product(products, k);
+  }
+  return c;
+}
+
+/// The largest label of a nonzero product, and at least `least`.
+FEWBITS_PORTABLE int largest_label(const DeviceRow& row, const Products& products,
+                                   std::uint32_t places, int least) {
+  for (std::size_t k = 0; k < products.count; ++k) {
+    if ((places >> k & 1) == 0 || product(products, k) == 0) continue;
+    least = larger(least, label(products.a[k * products.a_stride], row.a_min_exponent) +
+                              label(products.b[k * products.b_stride], row.b_min_exponent));
+  }
+  return least;
+}
+
+FEWBITS_PORTABLE double sum_of_cuts(const Products& products, std::uint32_t places, int exponent) {
+  double sum = 0;
+  for (std::size_t k = 0; k < products.count; ++k) {
+    if ((places >> k & 1) != 0) sum += cut(product(products, k), exponent);
+  }
+  return sum;
+}
+
+FEWBITS_PORTABLE float nvidia(const DeviceRow& row, const Products& products, std::uint32_t places,
+                              float c) {
+  const double special = plain_sum(products, places, c);
+  if (!std::isfinite(special)) return static_cast<float>(special);
+
+  int top = largest_label(row, products, places, row.floor);
+  if (c != 0) top = larger(top, label(c, row.half_partials ? kHalfMinExponent : kFloatMinExponent));
+  const int grid = top - row.fraction_bits;
+  const double sum = sum_of_cuts(products, places, grid) + cut(c, grid);
+  if (row.half_partials) return to_half(sum);
+  return infinite_from(0x1p128, cut(sum, label(sum, kFloatMinExponent) - row.result_bits));
+}
+
+FEWBITS_PORTABLE float mma_sync(const DeviceRow& row, const Products& products, float c) {
+  const float sum = c + nvidia(row, products, ~kEvenPairs, nvidia(row, products, kEvenPairs, 0));
+  // Rounding twice is harmless, since float32 has more than twice fp16's precision.
+  return row.half_partials ? to_half(sum) : sum;
+}
+
+FEWBITS_PORTABLE float mi300(const DeviceRow& row, const Products& products, float c) {
+  const double special = plain_sum(products, kAllPlaces, c);
+  if (!std::isfinite(special)) return static_cast<float>(special);
+
+  const bool fp8 = row.unit == Unit::mi300_fp8;
+  const int bits = row.fraction_bits;
+  const int products_top = largest_label(row, products, kAllPlaces, kNoFloor + bits);
+  const auto group_sum = [&](std::uint32_t places) {
+    const int grid = largest_label(row, products, places, kNoFloor + bits) - bits;
+    return floor_onto(sum_of_cuts(products, places, grid), products_top - bits);
+  };
+  const double sum = fp8 ? group_sum(kEvenPlaces) + group_sum(~kEvenPlaces) : group_sum(kAllPlaces);
+
+  const int c_label = label(c, kFloatMinExponent);
+  const int top = larger(products_top, c_label);
+  const double kept_c = fp8 && c_label < top - bits - 1 ? 0 : floor_onto(c, top - bits);
+  const double total = floor_onto(sum, top - kMi300SumBits) + kept_c;
+  return infinite_from(0x1p128, round_nearest_even(total, row.result_bits, kFloatMinExponent));
+}
+
+}  // namespace step
+
+/// c plus at most `row.length` products. With fp16 partials, c must be an fp16 value. A NaN result
+/// may be any NaN.
+FEWBITS_PORTABLE float device_step(const DeviceRow& row, const Products& products, float c) {
+  if (row.unit == Unit::nvidia) return step::nvidia(row, products, step::kAllPlaces, c);
+  if (row.unit == Unit::mma_sync) return step::mma_sync(row, products, c);
+  return step::mi300(row, products, c);
+}
+
+/// c, rounded to the partials' format, plus any number of products, a step at a time.
+FEWBITS_PORTABLE float device_chain(const DeviceRow& row, const Products& products, float c) {
+  const auto length = static_cast<std::size_t>(row.length);
+  float sum = row.half_partials ? step::to_half(c) : c;
+  for (std::size_t k = 0; k < products.count; k += length) {
+    const std::size_t left = products.count - k;
+    sum = device_step(
+        row,
+        {products.a + k * products.a_stride, products.a_stride, products.b + k * products.b_stride,
+         products.b_stride, left < length ? left : length},
+        sum);
+  }
+  return sum;
+}
+
+}  // namespace fewbits::detail

@@ -1,0 +1,25 @@
+#pragma once
+
+// The loops of the block formats, each on the active instruction set.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "quant/scale_rules.hpp"
+
+namespace fewbits::detail {
+
+/// `block_scale` of each largest magnitude. True if a divisor is zero.
+bool choose_block_scales(const BlockRule& rule, const float* maxima, std::size_t count,
+                         std::uint8_t* codes, float* divisors);
+bool choose_block_scales(const BlockRule& rule, const double* maxima, std::size_t count,
+                         std::uint8_t* codes, double* divisors);
+
+/// Encodes whole blocks of NVFP4 (16 elements) or MX (32, with powers of two for divisors), for the
+/// element's nearest-even plan. The codes of a block whose divisor is zero mean nothing.
+/// As many floats are prefetched from `upcoming`, which need not have that many.
+void encode_blocks(const CastPlan& plan, const float* values, std::size_t blocks,
+                   std::size_t length, const float* divisors, std::uint8_t* codes,
+                   const float* upcoming);
+
+}  // namespace fewbits::detail
