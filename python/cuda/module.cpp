@@ -46,7 +46,7 @@ ElementType element_type(const nb::dlpack::dtype& dtype) {
 /// From (array, its capsule, the format of its elements if the capsule does not tell).
 Tensor tensor_of(nb::handle exported) {
   const auto release = [](Array* array) {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     delete array;
   };
   const std::shared_ptr<Array> array(
@@ -75,7 +75,7 @@ class Call {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): frameworks give a stream as an integer.
     context.stream = reinterpret_cast<cuda::Stream>(nb::cast<std::uintptr_t>(place.attr("stream")));
     context.allocate = [place](const ElementType& type, const Shape& shape) {
-      const nb::gil_scoped_acquire gil;
+      const WithGil gil;
       Tensor tensor = tensor_of(place.attr("allocate")(type.to_string(), shape));
       tensor.strides.clear();
       return tensor;

@@ -35,10 +35,6 @@ constexpr std::array<std::pair<int, ElementType>, 11> kNumpyTypes{{
 
 PyArrayObject* as_numpy(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 
-nb::object interop(const char* function) {
-  return nb::module_::import_("fewbits._interop").attr(function);
-}
-
 std::optional<ElementType> element_type(nb::handle array) {
   const int number = PyArray_TYPE(as_numpy(array));
   const auto bytes = static_cast<std::size_t>(PyArray_ITEMSIZE(as_numpy(array)));
@@ -69,7 +65,7 @@ std::pair<nb::object, ElementType> unwrap(nb::handle object, const char* name, b
   if (PyArray_CheckExact(object.ptr())) {
     if (const auto type = element_type(object)) return {nb::borrow(object), *type};
   }
-  const nb::object pair = interop("as_array")(object, name, for_writing);
+  const nb::object pair = call_interop("as_array", {object, nb::str(name), nb::bool_(for_writing)});
   const nb::object array = pair[0];
   if (!pair[1].is_none()) {
     return {array, ElementType::coded(Format::parse(nb::cast<std::string>(pair[1])))};
@@ -88,7 +84,7 @@ PyArray_Descr* new_descriptor(const ElementType& type) {
   for (const auto& [number, known] : kNumpyTypes) {
     if (known == type) return PyArray_DescrFromType(number);
   }
-  nb::object dtype = interop("ml_dtype")(type.to_string());
+  nb::object dtype = call_interop("ml_dtype", {nb::cast(type.to_string())});
   return reinterpret_cast<PyArray_Descr*>(dtype.release().ptr());
 }
 
@@ -118,7 +114,7 @@ Tensor shared_input(nb::handle object, const char* name) {
   auto [array, type] = unwrap(object, name, false);
   auto view = view_of<MutableView>(array, type);
   const auto release = [](void* owner) {
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     Py_DECREF(static_cast<PyObject*>(owner));
   };
   return {std::move(view), std::shared_ptr<void>(array.release().ptr(), release)};

@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include "gil.hpp"
+
 namespace fewbits::python {
 
 namespace nb = nanobind;
@@ -23,13 +25,6 @@ struct Annotated {
 
   [[nodiscard]] bool is_none() const { return object.is_none(); }
 };
-
-/// Runs `work` with the GIL released.
-template <class Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release release;
-  return work();
-}
 
 }  // namespace fewbits::python
 

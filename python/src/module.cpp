@@ -48,6 +48,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   // Objects that a user's globals keep alive at exit are no leak of ours.
   nb::set_leak_warnings(false);
   import_numpy();
+  follow_the_interpreter();
   nb::register_exception_translator(&translate);
   bind_runtime(module);
   bind_format(module);

@@ -11,8 +11,7 @@ namespace fewbits::python {
 
 std::string type_text(nb::handle object, const char* name) {
   if (nb::isinstance<Format>(object)) return nb::cast<const Format&>(object).to_string();
-  return nb::cast<std::string>(
-      nb::module_::import_("fewbits._interop").attr("type_text")(object, name));
+  return nb::cast<std::string>(call_interop("type_text", {object, nb::str(name)}));
 }
 
 NumberType number_type(nb::handle object, const char* name) {

@@ -11,6 +11,7 @@
 #include <random>
 #include <utility>
 
+#include "core/interrupt.hpp"
 #include "core/text.hpp"
 #include "fewbits/error.hpp"
 
@@ -92,6 +93,7 @@ void OutputFile::write(const void* bytes, std::size_t count) {
         ::write(descriptor_, static_cast<const char*>(bytes) + done, count - done);
     if (written < 0 && errno != EINTR) fail_with_errno();
     if (written > 0) done += static_cast<std::size_t>(written);
+    done < count ? check_interrupt_now() : check_interrupt();  // A signal cuts a write short.
   }
   position_ += count;
 }
@@ -109,6 +111,7 @@ void OutputFile::commit() {
   const bool direct = target_.empty();
   // The old file goes only once the new one is on the disk.
   if (!direct && replaces_ && ::fsync(descriptor_) != 0 && errno != EINVAL) fail_with_errno();
+  check_interrupt_now();
   if (!direct && temporary_.empty()) {
     name_temporary();
     if (::linkat(AT_FDCWD, link_to(descriptor_).c_str(), AT_FDCWD, temporary_.c_str(),

@@ -12,6 +12,7 @@
 #include <exception>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -50,6 +51,40 @@ int core_count() {
   return cores;
 }
 
+using RangeBody = std::function<void(std::size_t, std::size_t)>;
+
+/// Runs a range. Under a watch it is cut into slices, which grow until each takes a while.
+void run_range(std::size_t begin, std::size_t end, std::size_t grain, const RangeBody& body) {
+  constexpr std::chrono::milliseconds kLongEnough{10};
+  // Bounds the delay where quick grains are followed by slow ones.
+  constexpr std::size_t kMostGrains = 256;
+  const detail::DefaultFloatFlags flags;
+  if (detail::Watch::current() == nullptr) return body(begin, end);
+  for (std::size_t grains = 1; begin < end;) {
+    detail::check_interrupt();
+    const auto started = detail::coarse_time();
+    const std::size_t length = std::min(grains * grain, end - begin);
+    body(begin, begin + length);
+    begin += length;
+    if (grains < kMostGrains && detail::coarse_time() - started < kLongEnough) grains *= 2;
+  }
+}
+
+/// Only a watch's owner can ask whether to stop, and it could not from inside TBB's own wait.
+template <class Condition>
+void keep_watch_while(detail::Watch& watch, const Condition& others_work) {
+  constexpr std::chrono::milliseconds kBusyWait{1};
+  constexpr std::chrono::microseconds kNap{100};
+  const auto naps_begin = std::chrono::steady_clock::now() + kBusyWait;
+  while (others_work() && !watch.poll()) {
+    if (std::chrono::steady_clock::now() < naps_begin) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(kNap);
+    }
+  }
+}
+
 }  // namespace
 
 void set_threads(int count) {
@@ -67,24 +102,23 @@ int threads() {
   return count == 0 ? core_count() : count;
 }
 
-void detail::run_in_parallel(std::size_t count, std::size_t grain,
-                             const std::function<void(std::size_t, std::size_t)>& body) {
-  const int team = threads();
-  if (team == 1) {
-    const DefaultFloatFlags flags;
-    body(0, count);
-    return;
-  }
+void detail::run_in_parallel(std::size_t count, std::size_t grain, const RangeBody& body) {
+  const int team = std::min(threads(), core_count());
+  if (team == 1) return run_range(0, count, grain, body);
 
+  Watch* const watch = Watch::current();
   std::mutex mutex;
   std::exception_ptr first_error;
   std::atomic<std::size_t> first_failed{count};
+  std::atomic<std::size_t> started{0};
+  std::atomic<std::size_t> finished{0};
   const auto task = [&](const tbb::blocked_range<std::size_t>& grains) {
     const std::size_t begin = grains.begin() * grain;
-    if (begin > first_failed) return;
+    const std::size_t end = std::min(grains.end() * grain, count);
+    const Watch::Scope scope(watch);
+    started += end - begin;
     try {
-      const DefaultFloatFlags flags;
-      body(begin, std::min(grains.end() * grain, count));
+      if (begin <= first_failed) run_range(begin, end, grain, body);
     } catch (...) {
       const std::scoped_lock lock(mutex);
       if (begin < first_failed) {
@@ -92,13 +126,18 @@ void detail::run_in_parallel(std::size_t count, std::size_t grain,
         first_error = std::current_exception();
       }
     }
+    finished += end - begin;
+    if (watch != nullptr && watch->is_owner() && started == count) {
+      keep_watch_while(*watch, [&] { return finished < count; });
+    }
   };
-  arena_of(std::min(team, core_count())).execute([&] {
+  arena_of(team).execute([&] {
     // Isolated, so that a thread waiting for a nested loop does not start a second outer range.
     tbb::this_task_arena::isolate([&] {
       tbb::parallel_for(tbb::blocked_range<std::size_t>(0, (count + grain - 1) / grain), task);
     });
   });
+  if (watch != nullptr && watch->is_stopped()) throw Interrupted{};
   if (first_error) std::rethrow_exception(first_error);
 }
 

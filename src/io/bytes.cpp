@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/interrupt.hpp"
 #include "core/text.hpp"
 
 namespace fewbits::detail {
@@ -25,6 +26,7 @@ Bytes read_pipe(int descriptor, const std::filesystem::path& path) {
   for (std::size_t size = 0;;) {
     content->resize(size + kStep);
     const ssize_t count = ::read(descriptor, content->data() + size, kStep);
+    if (count < 0 && errno == EINTR) check_interrupt_now();
     if (count == 0) return {std::span(*content).first(size), content};
     if (count < 0 && errno != EINTR) fail_to_read(path, errno);
     if (count > 0) size += static_cast<std::size_t>(count);

@@ -65,6 +65,7 @@ void for_each_slab(const Shape& shape, std::size_t most,
   Slab slab = Slab::whole(shape);
   std::fill_n(slab.shape.begin(), cut, 1);
   for (; slab.first < size; slab.first += slab.shape[cut] * inner) {
+    check_interrupt();
     std::size_t rest = slab.first / inner;
     for (std::size_t axis = cut + 1; axis-- > 0; rest /= shape[axis]) {
       slab.origin[axis] = rest % shape[axis];

@@ -2,11 +2,13 @@
 
 // What an accumulator gives to the product's driver. The driver owns shapes, batches, casts,
 // threads, scales, `promote` and `split_k`; an engine sums one tile on the calling thread. Engines
-// are shared between threads, hold no operand, and choose their kernel at each call.
+// are shared between threads, hold no operand, and choose their kernel at each call. k has no
+// bound, so they call `check_interrupt` for each block of it.
 
 #include <cstddef>
 #include <memory>
 
+#include "core/interrupt.hpp"
 #include "fewbits/accumulator.hpp"
 #include "fewbits/number_type.hpp"
 #include "matmul/stored_matrix.hpp"

@@ -66,6 +66,7 @@ void for_each_tile(const ProductSize& size, const TileLimits& limits,
   std::atomic<std::size_t> next{0};
   parallel_for(std::min(team, count()), 1, [&](std::size_t /*begin*/, std::size_t /*end*/) {
     for (std::size_t tile = next++; tile < count(); tile = next++) {
+      check_interrupt();
       const std::size_t strip = tile / rows.parts;
       body(strip / columns.parts, rows.part(tile % rows.parts),
            columns.part(strip % columns.parts));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/interrupt.hpp"
 #include "matmul/tiling.hpp"
 #include "tensor/layout.hpp"
 
@@ -62,6 +63,7 @@ void product64_kernel(const MatrixRef<A>& a, const MatrixRef<B>& b, Range rows, 
   std::fill_n(sums, sum_count, 0.0);
 
   for (std::size_t k = 0; k < a.columns; k += kDepth) {
+    check_interrupt();
     const Range depth{k, std::min(k + kDepth, a.columns)};
     for (std::size_t j = 0; j < stride; j += kStrip) {
       const Range strip{columns.begin + j, std::min(columns.begin + j + kStrip, columns.end)};
@@ -93,6 +95,7 @@ template <class A, class B>
 void product64_definition(const MatrixRef<A>& a, const MatrixRef<B>& b, Range rows, Range columns,
                           double* out) {
   for (std::size_t i = rows.begin; i < rows.end; ++i) {
+    check_interrupt();
     double* const sums = out + i * b.columns;
     std::fill(sums + columns.begin, sums + columns.end, 0.0);
     for (std::size_t k = 0; k < a.columns; ++k) {

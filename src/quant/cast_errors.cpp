@@ -78,6 +78,7 @@ void add_errors(const ElementRange& range, const Format& format, std::span<const
   alignas(64) std::array<T, kRunLength> values;
   alignas(64) std::array<T, kRunLength> rounded;
   for (std::size_t done = 0; done < range.count; done += kRunLength) {
+    check_interrupt();
     const std::size_t count = std::min(kRunLength, range.count - done);
     const std::size_t padded = round_up(count, kSums);
     const T* run = read_run(range.values, range.first + done, count, values.data());

@@ -41,6 +41,24 @@ TEST(ParallelFor, ThrowsTheErrorOfTheFirstFailingRange) {
   }
 }
 
+TEST(ParallelFor, StopsWhenItsWatchWantsTo) {
+  test::for_each_thread_count([] {
+    Watch watch([] { return true; });
+    const Watch::Scope scope(&watch);
+    EXPECT_THROW(parallel_for(4, 1,
+                              [](std::size_t, std::size_t) {
+                                for (;;) check_interrupt();
+                              }),
+                 Interrupted);
+  });
+}
+
+TEST(ParallelFor, CoversEachIndexOnceUnderAWatch) {
+  Watch watch([] { return false; });
+  const Watch::Scope scope(&watch);
+  test::for_each_thread_count([] { EXPECT_TRUE(covers_each_index_once()); });
+}
+
 TEST(ParallelFor, KeepsSubnormalsWhateverTheCallersFlags) {
   std::atomic<int> flushed = 0;
   test::with_hostile_float_flags([&] {

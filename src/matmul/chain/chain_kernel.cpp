@@ -209,6 +209,7 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
       band.scales = tile.scales != nullptr ? tile.scales + offset : nullptr;
       add_band<Step, true>(band, rows);
     } else {
+      check_interrupt();
       for (std::size_t k = depth.begin; k < depth.end;) {
         const std::size_t step = rounding->products_left(chain, k);
         const std::size_t count = std::min(step, depth.end - k);
@@ -236,6 +237,7 @@ void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
   for (std::size_t first = first_column; first < tile.columns.size(); first += sweep) {
     const std::size_t last = std::min(first + sweep, tile.columns.size());
     for (std::size_t k = depth.begin; k < depth.end; k += block_depth) {
+      check_interrupt();
       for (std::size_t j = first; j < last; j += block_columns) {
         add_block<Packing>(tile, depth, {k, std::min(k + block_depth, depth.end)},
                            {j, std::min(j + block_columns, last)}, rounding, sums);
@@ -273,6 +275,7 @@ void run_chains_definition(const Tile& tile, Range depth, const PartialRounding*
   auto* const a = reinterpret_cast<float*>(tile.scratch);
   float* const b = a + tile.rows.size() * kMostAtOnce;
   for (std::size_t k = depth.begin; k < depth.end;) {
+    check_interrupt();
     const std::size_t step =
         rounding != nullptr ? rounding->products_left(depth, k) : depth.end - k;
     const std::size_t count = std::min(step, kMostAtOnce);

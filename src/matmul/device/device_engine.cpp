@@ -60,6 +60,7 @@ class DeviceEngine final : public Engine {
     }
     std::fill(b + depth.size() * kPanelColumns, b + padded * kPanelColumns, 0.0F);
     for (std::size_t j = 0; j < tile.columns.size(); j += kPanelColumns) {
+      check_interrupt();
       const std::size_t first = tile.columns.begin + j;
       const std::size_t columns = std::min(kPanelColumns, tile.columns.size() - j);
       widen(tile.product->b, depth, {first, first + round_up(columns, DeviceBlock::kColumnUnit)}, b,

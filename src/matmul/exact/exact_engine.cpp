@@ -55,6 +55,7 @@ void define(const Tile& tile, const TileArrays& arrays, std::span<const std::siz
   std::array<double, kRunLength> a;  // NOLINT(*-member-init)
   std::array<double, kRunLength> b;  // NOLINT(*-member-init)
   for (std::size_t k = 0; k < product.a.columns; k += kRunLength) {
+    check_interrupt();
     const Range depth{k, std::min(k + kRunLength, product.a.columns)};
     read_line(product.b, product.b_scales, false, tile.columns.begin + column, depth, b.data());
     for (std::size_t i = 0; i < rows.size(); ++i) {

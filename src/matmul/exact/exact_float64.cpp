@@ -206,6 +206,7 @@ double sum_in_float64_kernel(const Tile& tile, Terms terms, LineFacts& rows, Lin
   std::fill_n(columns.quanta.begin(), tile.stride, float64::kNoQuantum);
   const std::size_t length = tile.product->a.columns;
   for (std::size_t k = 0; k < length; k += kDepth) {
+    check_interrupt();
     const Range depth{k, std::min(k + kDepth, length)};
     float64::pack_a(tile, terms, depth, rows, scratch);
     for (std::size_t j = 0; j < tile.columns.size(); j += kPanelColumns) {

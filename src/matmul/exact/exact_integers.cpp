@@ -265,6 +265,7 @@ bool sum_as(const Tile& tile, LineFacts& rows, LineFacts& columns, double* sums)
   auto& block = *new (tile.scratch) Block<Words>;
   std::fill_n(sums, tile.rows.size() * tile.stride, 0.0);
   for (std::size_t k = 0; k < length; k += block.kDepth) {
+    check_interrupt();
     const Range depth{k, std::min(k + block.kDepth, length)};
     if (!block.pack_a(tile, depth, a_units)) return false;
     for (std::size_t j = 0; j < tile.columns.size(); j += kPanelColumns) {
