@@ -55,6 +55,7 @@ struct UlpDistance {
 struct CompareOptions {
   Tolerance tolerance{};
   /// Whose steps to count. By default the narrowest common format that holds the actual values.
+  /// Integers of its width are read as its codes.
   std::optional<Format> format{};
 };
 

@@ -26,7 +26,8 @@ struct NumberType {
   Scaling scaling = Scaling::fixed;
   double scale = 1;
   Rounding rounding = Round::nearest_even;
-  /// Without one, formats of at most 8 bits saturate and wider ones follow `ieee`.
+  /// Without one, formats of at most 8 bits saturate and wider ones follow `ieee`. Under "@auto"
+  /// and "@auto-row" the former `propagate`, since an infinity would pass for the largest value.
   std::optional<Overflow> overflow;
 
   /// Unscaled fp32.
@@ -44,7 +45,8 @@ struct NumberType {
     return scaling == Scaling::mx || scaling == Scaling::mxint8 || scaling == Scaling::nvfp4;
   }
   [[nodiscard]] Overflow overflow_policy() const {
-    return overflow.value_or(format.bits() <= 8 ? Overflow::saturate : Overflow::ieee);
+    if (overflow || format.bits() > 8) return overflow.value_or(Overflow::ieee);
+    return scaling == Scaling::fixed || is_block() ? Overflow::saturate : Overflow::propagate;
   }
 
   /// The spelling that `parse` reads. Of a stochastic rounding, only the seed has one.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -19,6 +20,15 @@ using Shape = std::vector<std::size_t>;
 
 /// The product of the extents. Throws Error if it does not fit a std::ptrdiff_t.
 std::size_t element_count(const Shape& shape);
+
+/// The compiler's own 16-bit floats, such as _Float16 and std::bfloat16_t. Before C++23 they count
+/// as no kind of type, and each compiler has other names for them.
+template <class T>
+concept ShortFloat = !std::is_integral_v<T> && !std::is_class_v<T> && !std::is_union_v<T> &&
+                     !std::is_enum_v<T> && !std::is_array_v<T> && sizeof(T) == 2;
+
+template <class T>
+concept Number = (std::is_arithmetic_v<T> && sizeof(T) <= 8) || ShortFloat<T>;
 
 /// What one element in memory is.
 struct ElementType {
@@ -40,10 +50,13 @@ struct ElementType {
   static constexpr ElementType codes_of(Format format) {
     return {Kind::unsigned_integer, static_cast<std::size_t>(format.code_bytes())};
   }
-  template <class T>
-    requires(std::is_arithmetic_v<T> && sizeof(T) <= 8)
+  template <Number T>
   static constexpr ElementType of() {
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (ShortFloat<T>) {
+      constexpr std::uint16_t kHalfOne = 0x3C00;
+      const bool half = std::bit_cast<std::uint16_t>(static_cast<T>(1.0F)) == kHalfOne;
+      return coded(half ? Format::fp16() : Format::bf16());
+    } else if constexpr (std::is_floating_point_v<T>) {
       return {sizeof(T) == 4 ? Kind::coded : Kind::float64, sizeof(T)};
     } else {
       return {std::is_signed_v<T> ? Kind::signed_integer : Kind::unsigned_integer, sizeof(T)};
@@ -67,7 +80,7 @@ struct BasicView {
   Byte* data = nullptr;
   ElementType type;
   Shape shape{0};
-  std::vector<std::ptrdiff_t> strides;  ///< In bytes. Empty means C order.
+  std::vector<std::ptrdiff_t> strides;  ///< In bytes, one per axis. Empty means C order.
   bool byte_swapped = false;
 
   BasicView() = default;
@@ -76,7 +89,7 @@ struct BasicView {
 
   /// A vector, array or span of numbers, in C order. Throws Error if the sizes differ.
   template <std::ranges::contiguous_range Range>
-    requires std::is_arithmetic_v<std::ranges::range_value_t<Range>>
+    requires Number<std::ranges::range_value_t<Range>>
   BasicView(Range&& range, Shape extents)
       : BasicView(std::ranges::data(range), ElementType::of<std::ranges::range_value_t<Range>>(),
                   std::move(extents)) {
@@ -88,7 +101,7 @@ struct BasicView {
 
   // NOLINTBEGIN(google-explicit-constructor): a view stands in for what it views.
   template <std::ranges::contiguous_range Range>
-    requires std::is_arithmetic_v<std::ranges::range_value_t<Range>>
+    requires Number<std::ranges::range_value_t<Range>>
   BasicView(Range&& range) : BasicView(range, Shape{std::ranges::size(range)}) {}
 
   template <class Other>
@@ -104,9 +117,13 @@ struct BasicView {
   [[nodiscard]] std::size_t rank() const { return shape.size(); }
   [[nodiscard]] std::size_t size() const { return element_count(shape); }
 
-  /// Bytes from one index to the next along an axis.
+  /// Bytes from one index to the next along an axis. Throws Error if some axis lacks its stride.
   [[nodiscard]] std::ptrdiff_t stride(std::size_t axis) const {
-    if (!strides.empty()) return strides[axis];
+    if (strides.size() == rank()) return strides[axis];
+    if (!strides.empty()) {
+      throw Error("a view of " + std::to_string(rank()) + " axes has " +
+                  std::to_string(strides.size()) + " strides; give one per axis, or none");
+    }
     std::size_t step = type.bytes;
     for (std::size_t inner = axis + 1; inner < rank(); ++inner) step *= shape[inner];
     return static_cast<std::ptrdiff_t>(step);

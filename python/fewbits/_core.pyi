@@ -195,8 +195,6 @@ def choose_scale(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, *, m
     that axis (or axes) share a scale, and the result is an array that broadcasts to x.
     """
 
-def _least_error_exponent(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, least: int, most: int) -> int: ...
-
 def pack(codes: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType) -> numpy.typing.NDArray[Any]:
     """
     Return the codes, in C order, as a little-endian bit stream in flat uint8.

@@ -4,6 +4,7 @@ Both directions multiply by `2 ** log2_scale`, so a round trip uses s, then -s.
 """
 
 import enum
+import math
 import operator
 from typing import Any
 
@@ -24,6 +25,8 @@ __all__ = [
     "convertFromFloat64ToFloat8AsUInt8",
     "float8_143",
     "float8_152",
+    "host_fp8_mse_scale",
+    "host_fp8_mse_scale_pb",
     "host_pow2scale_cast_from_fp8",
     "host_pow2scale_cast_to_fp8",
 ]
@@ -39,6 +42,10 @@ class DataType(enum.Enum):
 
 float8_143 = DataType.FLOAT8_143
 float8_152 = DataType.FLOAT8_152
+
+# PopXL's histogram has a bin for each of these exponents. The last also takes all that is larger.
+_EXPONENTS = np.arange(-126, 127)
+_LARGEST_SCALE = 31
 
 # What a dtype's name or its only field is called in ml_dtypes and in PopXL.
 _DTYPE_NAMES = {
@@ -97,12 +104,57 @@ def convertFromFloat8AsUInt8ToFloat32(
     return _decode(format, codes, numpy_dtype, log2_scale).reshape(-1)
 
 
+def _exponent_shares(values: NDArray[Any]) -> NDArray[np.float64]:
+    """The share of the values in each bin. Zeros and float32's subnormals lie in none."""
+    magnitudes = np.abs(values, dtype=np.float32)
+    counted = np.minimum(
+        magnitudes[~(magnitudes < 2.0 ** _EXPONENTS[0])], 2.0 ** _EXPONENTS[-1].item()
+    )
+    bins = np.frexp(counted)[1] - 1 - _EXPONENTS[0]
+    return np.bincount(bins, minlength=_EXPONENTS.size) / max(values.size, 1)
+
+
+def host_fp8_mse_scale(src: ArrayLike, dtype: DataType) -> tuple[float, int]:
+    """PopXL's estimate of the least mean squared error, and the `log2_scale` to encode with.
+
+    It looks only at a histogram of exponents. `fewbits.choose_scale` minimises the true error.
+    """
+    values = np.asarray(src)
+    format = _core.Format.parse(_fp8(dtype))
+    dropped_bits = (10 if values.dtype == np.float16 else 23) - format.man
+    least = int(math.log2(format.smallest_subnormal))
+    binades = int(math.log2(format.max)) - least + 1
+    shares, sizes = _exponent_shares(values), 2.0**_EXPONENTS
+
+    def estimate(scale: int) -> float:
+        lowest = least + scale
+        # PopXL clips to a value that it counts from the first bin, so clipping loses nearly all.
+        clipped = sizes[scale + _LARGEST_SCALE + binades - 1]
+        weights = np.select(
+            [lowest > _EXPONENTS, lowest + binades > _EXPONENTS],
+            [sizes**2, sizes**2 * 4.0**-dropped_bits],
+            (sizes - clipped) ** 2,
+        )
+        # Added in PopXL's order, since equal sums decide the result.
+        return float(np.cumsum([(sizes[0] / 2) ** 2, *(weights * shares)])[-1])
+
+    errors = {scale: estimate(scale) for scale in range(-_LARGEST_SCALE, _LARGEST_SCALE + 1)}
+    smallest = min(errors.values())
+    ties = [scale for scale, error in errors.items() if error == smallest]
+    return smallest, -ties[len(ties) // 2]
+
+
+def host_fp8_mse_scale_pb(src: ArrayLike, dtype: DataType) -> int:
+    """The `log2_scale` of `host_fp8_mse_scale` alone."""
+    return host_fp8_mse_scale(src, dtype)[1]
+
+
 def calculateScaleFromFloat32ToFloat8(array: ArrayLike, format: DataType) -> int:
-    """The s in [-31, 31] with the least squared error for real = stored * 2 ** s.
+    """The s in [-31, 31] that PopXL chooses for real = stored * 2 ** s.
 
     Encode with `log2_scale=-s`, and decode with `log2_scale=s`.
     """
-    return _core._least_error_exponent(array, _fp8(format), -31, 31)
+    return -host_fp8_mse_scale_pb(array, format)
 
 
 # The arguments carry their types, so one function serves every width.

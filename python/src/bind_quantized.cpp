@@ -15,7 +15,6 @@
 #include "fewbits/choose_scale.hpp"
 #include "fewbits/packing.hpp"
 #include "number_types.hpp"
-#include "quant/cast_errors.hpp"
 #include "quant/chosen_scales.hpp"
 #include "rounding.hpp"
 
@@ -161,13 +160,6 @@ Annotated<ScalesName> scale_for(const ArrayLike& x, const NumberTypeLike& fmt,
   return {axis ? to_numpy(scales).object : nb::float_(scales.values<float>()[0])};
 }
 
-int least_error_exponent(const ArrayLike& x, const NumberTypeLike& fmt, int least, int most) {
-  const Input values = input(x.object, "array");
-  const Format format = number_type(fmt.object, "fmt").format;
-  return without_gil(
-      [&] { return detail::least_error_exponent(values.view, format, least, most); });
-}
-
 NdArray pack_codes(const ArrayLike& codes, const NumberTypeLike& fmt) {
   const Input source = input(codes.object, "codes");
   const Format format = number_type(fmt.object, "fmt").format;
@@ -200,7 +192,6 @@ void bind_quantized(nb::module_& module) {
       "`method` max maps the largest magnitude to the format's largest value; mse looks for\n"
       "the least squared error. Without `axis` the result is a float. With it, elements along\n"
       "that axis (or axes) share a scale, and the result is an array that broadcasts to x.");
-  module.def("_least_error_exponent", &least_error_exponent, "x"_a, "fmt"_a, "least"_a, "most"_a);
   module.def("pack", &pack_codes, "codes"_a, "fmt"_a,
              "Return the codes, in C order, as a little-endian bit stream in flat uint8.");
   module.def("unpack", &unpack_codes, "packed"_a, "fmt"_a, "count"_a,

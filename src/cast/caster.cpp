@@ -98,6 +98,31 @@ bool Caster::cast_with_draws(const CastRun<T>& run, std::size_t first) const {
 template bool Caster::cast_with_draws(const CastRun<float>&, std::size_t) const;
 template bool Caster::cast_with_draws(const CastRun<double>&, std::size_t) const;
 
+bool already_has_type(const ElementType& held, const NumberType& type) {
+  if (held != ElementType::coded(type.format) || type.scaling != Scaling::fixed ||
+      type.scale != 1) {
+    return false;
+  }
+  const auto* stochastic = std::get_if<Stochastic>(&type.rounding);
+  const bool moves_infinities = type.format.has_inf() && (type.overflow == Overflow::saturate ||
+                                                          type.overflow == Overflow::nan);
+  // Shaped noise may move a representable value.
+  return !moves_infinities && (stochastic == nullptr || stochastic->density == Density::uniform);
+}
+
+NumberType as_cast_of(const ElementType& held, NumberType type) {
+  if (!type.overflow && type.overflow_policy() == Overflow::saturate &&
+      already_has_type(held, type)) {
+    type.overflow = Overflow::propagate;
+  }
+  return type;
+}
+
+Caster caster_for_results(const Format& format) {
+  return Caster(format, Round::nearest_even,
+                format.bits() <= 8 ? Overflow::propagate : Overflow::ieee);
+}
+
 Rounding with_seed(Rounding rounding) {
   auto* stochastic = std::get_if<Stochastic>(&rounding);
   if (stochastic != nullptr && !stochastic->seed) stochastic->seed = fresh_seed();
@@ -109,6 +134,18 @@ void fail_on_nan(const TensorView& values, const Format& format) {
   if (const auto found = find_first(values, [](double value) { return std::isnan(value); })) {
     fail("the value at {} is NaN, which {} cannot hold; replace it, or use a format with NaN",
          index_text(values.shape, found->position), format.to_string());
+  }
+}
+
+bool refuses_infinity(const NumberType& type) {
+  return type.scaling != Scaling::fixed && !type.is_block() && !type.format.has_nan() &&
+         type.overflow != Overflow::saturate;
+}
+
+void fail_on_infinity(const TensorView& values, const NumberType& type) {
+  if (const auto found = find_first(values, [](double value) { return std::isinf(value); })) {
+    fail("the value at {} is {}, which {} cannot hold; replace it, or add overflow=saturate",
+         index_text(values.shape, found->position), found->value, type.to_string());
   }
 }
 

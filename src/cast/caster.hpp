@@ -96,10 +96,26 @@ void decode_codes(const Format& format, const void* codes, std::size_t count, T*
   decode_run(format, DecodeRun<T>{codes, count, stored, 1, nullptr});
 }
 
+/// Whether elements of `held` have `type` already, so that a device would cast nothing: the same
+/// format, no scale, and no setting that is stated and would move a value.
+bool already_has_type(const ElementType& held, const NumberType& type);
+
+/// `type`, but where it is `already_has_type` its default policy leaves infinities as they are.
+NumberType as_cast_of(const ElementType& held, NumberType type);
+
+/// The cast of a finished result to the elements of an `out`, which keeps it infinite if it is.
+Caster caster_for_results(const Format& format);
+
 /// The same rounding, with a fresh seed if it is stochastic and has none.
 Rounding with_seed(Rounding rounding);
 
 /// Throws an Error that names the first NaN of `values`, if there is one and `format` has none.
 void fail_on_nan(const TensorView& values, const Format& format);
+
+/// Whether an infinity is an error: under a scale from the data it would pass for the largest
+/// finite value, if the format has no code for it and saturation was not asked for.
+bool refuses_infinity(const NumberType& type);
+/// Throws an Error that names the first infinity of `values`, if there is one.
+void fail_on_infinity(const TensorView& values, const NumberType& type);
 
 }  // namespace fewbits::detail

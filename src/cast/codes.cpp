@@ -21,4 +21,12 @@ void require_codes(const TensorView& codes, const Format& format, std::string_vi
   }
 }
 
+TensorView as_declared(TensorView view, const Format& format) {
+  const ElementType coded = ElementType::coded(format);
+  if (!view.type.is_integer() || view.type.bytes != coded.bytes) return view;
+  view.type = coded;
+  require_codes(view, format);
+  return view;
+}
+
 }  // namespace fewbits::detail

@@ -22,8 +22,8 @@ void require_output_shape(const MutableView& out, const Shape& shape) {
   if (out.shape != shape) {
     fail("out has shape {}, but the result has {}", shape_text(out.shape), shape_text(shape));
   }
-  for (std::size_t axis = 0; axis < out.strides.size(); ++axis) {
-    if (out.shape[axis] > 1 && out.strides[axis] == 0 && out.size() > 0) {
+  for (std::size_t axis = 0; axis < out.rank(); ++axis) {
+    if (out.shape[axis] > 1 && out.stride(axis) == 0 && out.size() > 0) {
       fail("out repeats its elements along axis {}; give it memory for each", axis);
     }
   }

@@ -78,7 +78,7 @@ void store(const T* values, std::size_t first, std::size_t count, const MutableV
   const ElementType& type = view.type;
   if (type == ElementType::of<T>()) return scatter(values, first, count, view);
   if (type.is_integer()) fail("out must hold floating-point numbers, not {}", type.to_string());
-  const Caster caster(type.format);
+  const Caster caster = caster_for_results(type.format);
   const bool dense = is_dense(view);
   alignas(64) std::array<double, kRunLength> buffer;
   for (std::size_t done = 0; done < count; done += kRunLength) {

@@ -40,8 +40,7 @@ const T* read_run(const TensorView& view, std::size_t first, std::size_t count, 
 void load_low_bits(const TensorView& view, std::size_t first, std::size_t count, std::size_t bytes,
                    void* out);
 
-/// Rounds once, to nearest-even with the format's default overflow policy. Throws Error for a view
-/// of integers.
+/// Rounds once, as `caster_for_results` does. Throws Error for a view of integers.
 void store_floats(const float* values, std::size_t first, std::size_t count,
                   const MutableView& view);
 void store_doubles(const double* values, std::size_t first, std::size_t count,

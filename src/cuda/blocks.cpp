@@ -59,6 +59,9 @@ void encode_in_blocks(const Context& context, const TensorView& values, const Nu
     choice.rule = make_block_rule(type.scaling, type.format, scale_rule, largest);
     result.tensor_scale = choice.rule.tensor_scale;
   } else {
+    if (refuses_infinity(type) && contains(context, values, Sought::infinity)) {
+      fail_on_infinity(to_host(context, values), type);
+    }
     refuse_nan(context, values, type.format);
     choice.target = type.format.max();
     choice.strict = needs_strict_scale(encoder.plan);

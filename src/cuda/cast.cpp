@@ -78,6 +78,7 @@ void cast(const Context& context, const TensorView& values, const MutableView& o
     return cuda::dequantize(context, cuda::block_quantize(context, values, type), out);
   }
 
+  if (!options.scale) type = as_cast_of(values.type, type);
   Inputs inputs(context, out);
   auto* stochastic = std::get_if<Stochastic>(&type.rounding);
   if (stochastic != nullptr && stochastic->random) {
@@ -132,7 +133,7 @@ RealOutput real_output(const MutableView& out) {
   if (!out.type.format.has_nan()) {
     fail("on a GPU, out must be of a type that has NaN, not {}", out.type.to_string());
   }
-  return {elements_of(out), Caster(out.type.format).plan()};
+  return {elements_of(out), caster_for_results(out.type.format).plan()};
 }
 
 void refuse_nan(const Context& context, const TensorView& values, const Format& format) {

@@ -117,6 +117,9 @@ Tensor matmul(const Context& context, const Operand& a, const Operand& b,
     fail("on a GPU, the accumulator must be fp32 or a device such as h100; run {} on the CPU",
          accumulator.to_string());
   }
+  require_summable(options.operands.a, accumulator);
+  require_summable(options.operands.b, accumulator);
+  const MatmulOptions types = with_separate_draws(options);
   const ResolvedAccumulator resolved = resolve(accumulator, gpu::format_of(a, options.operands.a),
                                                gpu::format_of(b, options.operands.b));
   MatmulBody body{.cuts = {.depth = gpu::shape_of(a).back(),
@@ -133,10 +136,10 @@ Tensor matmul(const Context& context, const Operand& a, const Operand& b,
   if (body.cuts.depth == 0) {
     launch(context.stream, result.size(), body);
   } else {
-    launch_product(context, body, {context, a, options.operands.a, Role::left},
-                   {context, b, options.operands.b, Role::right});
+    launch_product(context, body, {context, a, types.operands.a, Role::left},
+                   {context, b, types.operands.b, Role::right});
   }
-  quantize(context, result, result, options.output);
+  quantize(context, result, result, types.output);
   launch(context.stream, result.size(), OneNanBody{reinterpret_cast<std::uint32_t*>(result.data)});
   return result;
 }

@@ -30,6 +30,7 @@ struct FillBody {
 /// What a search looks for.
 enum class Sought : std::uint8_t {
   nan,
+  infinity,
   no_double_scale,  ///< Not positive and finite.
   no_float_scale,   ///< The same, after rounding to float32.
   not_one,
@@ -47,6 +48,7 @@ struct SearchBody {
     if (sought == Sought::stray_bits) return (bits & mask) != 0;
     const auto value = value_of<double>(elements.type, bits);
     if (sought == Sought::nan) return std::isnan(value);
+    if (sought == Sought::infinity) return std::isinf(value);
     if (sought == Sought::not_one) return value != 1;
     const double scale = sought == Sought::no_float_scale ? static_cast<float>(value) : value;
     return !(scale > 0) || std::isinf(scale);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "fewbits/matmul.hpp"
 #include "matmul/addend.hpp"
 #include "matmul/engine.hpp"
 #include "matmul/operand.hpp"
@@ -12,6 +13,12 @@ namespace fewbits::detail {
 
 /// The shape that numpy.matmul gives. Throws Error if the operands' shapes do not fit.
 Shape product_shape(const Shape& a, const Shape& b);
+
+/// The options as a product applies them: a, b and the output, in that order, are `DrawStreams`.
+MatmulOptions with_separate_draws(MatmulOptions options);
+
+/// Throws Error for an operand type whose scales would make every float32 sum overflow.
+void require_summable(const NumberType& type, const Accumulator& accumulator);
 
 /// Takes finished outputs, which it may overwrite, and their first place in C order. It is called
 /// from several threads, for at most `kRunLength` outputs at a time.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cast/draws/streams.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
 #include "matmul/driver.hpp"
@@ -36,17 +37,37 @@ Shape detail::product_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
+MatmulOptions detail::with_separate_draws(MatmulOptions options) {
+  DrawStreams streams;
+  for (NumberType* type : {&options.operands.a, &options.operands.b, &options.output}) {
+    *type = streams.next(*type);
+  }
+  return options;
+}
+
+void detail::require_summable(const NumberType& type, const Accumulator& accumulator) {
+  // The square of anything larger is no float32.
+  constexpr double kLargestFactor = 0x1p64;
+  if (type.scaling == Scaling::fixed || accumulator.kind == Accumulator::Kind::exact) return;
+  if (type.format.max() < kLargestFactor) return;
+  fail("{} scales its values up to {:.3g}, so their sums overflow float32; use plain {}",
+       type.to_string(), type.format.max(), type.format.to_string());
+}
+
 Tensor matmul(const Operand& a, const Operand& b, const MatmulOptions& options) {
   const detail::DefaultFloatFlags flags;
+  const MatmulOptions types = detail::with_separate_draws(options);
+  detail::require_summable(options.operands.a, options.accumulate);
+  detail::require_summable(options.operands.b, options.accumulate);
   const Shape shape = detail::product_shape(detail::shape_of(a), detail::shape_of(b));
   const detail::Multiplier multiplier(detail::format_of(a, options.operands.a),
                                       detail::format_of(b, options.operands.b), options.accumulate,
-                                      options.output);
+                                      types.output);
   const detail::Addend c(options.c, shape, "c");
   const detail::Addend bias(options.bias, shape, "the bias");
   Tensor result(ElementType::of<float>(), shape);
-  multiplier.multiply({a, options.operands.a, detail::Role::left},
-                      {b, options.operands.b, detail::Role::right}, shape, c, bias,
+  multiplier.multiply({a, types.operands.a, detail::Role::left},
+                      {b, types.operands.b, detail::Role::right}, shape, c, bias,
                       detail::copy_into(result));
   return result;
 }

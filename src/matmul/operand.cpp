@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "cast/caster.hpp"
 #include "core/parallel.hpp"
 #include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
@@ -17,11 +18,9 @@ std::vector<T> with_matrix_axes(std::vector<T> axes, Role role, T added) {
   return axes;
 }
 
-bool cast_changes_nothing(const TensorView& values, const NumberType& type) {
-  const auto* stochastic = std::get_if<Stochastic>(&type.rounding);
-  const bool keeps_specials = type.overflow_policy() == Overflow::ieee || !type.format.has_inf();
-  return values.type == ElementType::coded(type.format) && type.scaling == Scaling::fixed &&
-         type.scale == 1 && type.format.subnormals() && keeps_specials && stochastic == nullptr;
+// Kernels would not flush the subnormal codes of a format that has no such values.
+bool serves_as_codes(const TensorView& values, const NumberType& type) {
+  return already_has_type(values.type, type) && type.format.subnormals();
 }
 
 Quantized cast_along_k(const TensorView& values, const NumberType& type, Role role) {
@@ -126,7 +125,7 @@ StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Rol
   if (element_count(shape) == 0) return;
 
   const auto* values = std::get_if<TensorView>(&operand);
-  if (values != nullptr && cast_changes_nothing(*values, type)) {
+  if (values != nullptr && serves_as_codes(*values, type)) {
     MutableView codes(const_cast<std::byte*>(values->data), values->type, values->shape);  // NOLINT
     codes.strides = values->strides;
     codes.byte_swapped = values->byte_swapped;

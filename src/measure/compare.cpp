@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "cast/codes.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
@@ -103,10 +104,14 @@ Comparison compare(const TensorView& actual, const TensorView& reference,
     detail::fail("the shapes differ: the actual is {} and the reference {}",
                  detail::shape_text(actual.shape), detail::shape_text(reference.shape));
   }
-  const bool narrow =
-      detail::exact_in_float32(actual.type) && detail::exact_in_float32(reference.type);
-  return narrow ? detail::compare_as<float>(actual, reference, options)
-                : detail::compare_as<double>(actual, reference, options);
+  const auto declared = [&](const TensorView& view) {
+    return options.format ? detail::as_declared(view, *options.format) : view;
+  };
+  const TensorView ours = declared(actual);
+  const TensorView theirs = declared(reference);
+  const bool narrow = detail::exact_in_float32(ours.type) && detail::exact_in_float32(theirs.type);
+  return narrow ? detail::compare_as<float>(ours, theirs, options)
+                : detail::compare_as<double>(ours, theirs, options);
 }
 
 }  // namespace fewbits

@@ -9,6 +9,7 @@
 #include "fewbits/cast.hpp"
 #include "matmul/driver.hpp"
 #include "matmul/sum_rows.hpp"
+#include "mlp/casts.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits {
@@ -54,11 +55,11 @@ float* floats_of(const Tensor& tensor) { return reinterpret_cast<float*>(tensor.
 // One product of the layer, with its weights and bias.
 class Projection {
  public:
-  Projection(const Operand& weights, const std::optional<TensorView>& bias,
-             const MlpOptions& options)
-      : weights_(weights, options.operands.b, Role::weights),
-        accumulate_(options.accumulate),
-        output_(options.output) {
+  Projection(const Operand& weights, const NumberType& type, const std::optional<TensorView>& bias,
+             Accumulator accumulate, NumberType output)
+      : weights_(weights, type, Role::weights),
+        accumulate_(std::move(accumulate)),
+        output_(std::move(output)) {
     if (!bias) return;
     bias_ = new_floats({outputs()});
     detail::load_floats(*bias, 0, outputs(), floats_of(*bias_));
@@ -95,14 +96,15 @@ class Projection {
 class Mlp::Layer {
  public:
   Layer(const Operand& w_up, const Operand& w_down, const MlpOptions& options)
-      : up_(w_up, options.b_up, options),
-        down_(w_down, options.b_down, options),
-        activation_(options.activation),
-        input_type_(options.operands.a),
-        output_type_(options.output) {
-    if (options.w_gate) gate_.emplace(*options.w_gate, std::nullopt, options);
+      : casts_(options),
+        up_(w_up, casts_.w_up, options.b_up, options.accumulate, casts_.up),
+        down_(w_down, casts_.w_down, options.b_down, options.accumulate, casts_.down),
+        activation_(options.activation) {
+    if (options.w_gate) {
+      gate_.emplace(*options.w_gate, casts_.w_gate, std::nullopt, options.accumulate, casts_.gate);
+    }
     // Refuses now, not at the first call, an accumulator that lacks these formats.
-    std::ignore = down_.multiplier(input_type_.format);
+    std::ignore = down_.multiplier(casts_.hidden.format);
   }
 
   [[nodiscard]] std::size_t weight_bytes() const {
@@ -118,20 +120,20 @@ class Mlp::Layer {
           "x of shape {} must have {} values along its last axis, one for each row of w_up",
           shape_text(shape), up_.inputs());
     }
-    const StoredOperand input(x, input_type_, Role::left);
+    const StoredOperand input(x, casts_.x, Role::left);
     shape.back() = up_.outputs();
     MlpCheckpoints stages;
     if (gate_) stages.gate = gate_->apply(input, shape);
     if (keep) stages.up = new_floats(shape);
 
     const bool scales_are_fixed =
-        input_type_.scaling == Scaling::fixed && output_type_.scaling == Scaling::fixed;
+        casts_.hidden.scaling == Scaling::fixed && casts_.act.scaling == Scaling::fixed;
     // A format without NaN must refuse one by its index, which the separate cast does.
-    const bool fused = scales_are_fixed && input_type_.format.has_nan();
+    const bool fused = scales_are_fixed && casts_.hidden.format.has_nan();
     if (keep || !fused) stages.act = new_floats(shape);
     const StoredOperand hidden(fused ? Operand(hidden_codes(input, shape, stages))
                                      : Operand(hidden_values(input, shape, stages)),
-                               input_type_, Role::left);
+                               casts_.hidden, Role::left);
     shape.back() = down_.outputs();
     stages.down = down_.apply(hidden, shape);
     return stages;
@@ -159,18 +161,18 @@ class Mlp::Layer {
   // Activates, rounds and encodes each run of outputs while it is in the first-level cache.
   [[nodiscard]] Quantized hidden_codes(const StoredOperand& input, const Shape& shape,
                                        const MlpCheckpoints& stages) const {
-    detail::Caster to_output(output_type_);
-    detail::Caster to_input(input_type_);
+    detail::Caster to_output(casts_.act);
+    detail::Caster to_input(casts_.hidden);
     to_output.fit_draws_to(shape);
     to_input.fit_draws_to(shape);
-    const Tensor codes(ElementType::codes_of(input_type_.format), shape);
+    const Tensor codes(ElementType::codes_of(casts_.hidden.format), shape);
     up_.apply(input, shape, [&](std::size_t first, float* values, std::size_t count) {
       activate_up(stages, first, values, count);
       to_output.quantize(values, count, values, first);
       record(stages.act, first, values, count);
       to_input.encode(values, count, codes.data + first * codes.type.bytes, first);
     });
-    return {codes, input_type_};
+    return {codes, casts_.hidden};
   }
 
   // For types whose scales follow from the whole hidden layer.
@@ -180,22 +182,23 @@ class Mlp::Layer {
       activate_up(stages, first, values, count);
       record(stages.act, first, values, count);
     });
-    quantize(stages.act, stages.act, output_type_);
+    quantize(stages.act, stages.act, casts_.act);
     record(stages.act, 0, floats_of(stages.act), stages.act.size());
     return stages.act;
   }
 
+  detail::MlpCasts casts_;
   Projection up_;
   Projection down_;
   std::optional<Projection> gate_;
   Activation activation_;
-  NumberType input_type_;
-  NumberType output_type_;
 };
 
 Mlp::Mlp(const Operand& w_up, const Operand& w_down, const MlpOptions& options) {
   const detail::DefaultFloatFlags flags;
   check_shapes(w_up, w_down, options);
+  detail::require_summable(options.operands.a, options.accumulate);
+  detail::require_summable(options.operands.b, options.accumulate);
   layer_ = std::make_shared<const Layer>(w_up, w_down, options);
 }
 

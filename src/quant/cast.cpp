@@ -162,7 +162,9 @@ void cast_tensor(const TensorView& values, const MutableView& out, const NumberT
                  const CastOptions& options, CastOutput output) {
   const bool in_floats = exact_in_float32(values.type);
   const bool out_floats = output != CastOutput::codes && out.type != ElementType::of<double>();
-  const PreparedCast cast(with_options(type, options), options.scale, out, in_floats || out_floats);
+  const NumberType target = with_options(type, options);
+  const PreparedCast cast(options.scale ? target : as_cast_of(values.type, target), options.scale,
+                          out, in_floats || out_floats);
   const UnspoiledInput input(values, out);
   // Found beforehand, since the error must not cost the caller the values.
   if (input.is_overwritten()) fail_on_nan(values, type.format);

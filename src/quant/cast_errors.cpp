@@ -7,7 +7,6 @@
 
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
-#include "core/fail.hpp"
 #include "core/parallel.hpp"
 #include "tensor/layout.hpp"
 
@@ -111,20 +110,6 @@ std::vector<double> squared_errors(const ElementRange& range, const Format& form
     errors[i % scales.size()] += errors[i];
   errors.resize(scales.size());
   return errors;
-}
-
-int least_error_exponent(const TensorView& values, const Format& format, int least, int most) {
-  const DefaultFloatFlags flags;
-  if (least > most || least < -149 || most > 127) fail("no float32 scales lie in that range");
-  std::vector<float> scales;
-  for (int s = least; s <= most; ++s) scales.push_back(static_cast<float>(two_to_the(s)));
-  const std::vector<double> errors = squared_errors({values, 0, values.size()}, format, scales);
-  const double smallest = std::ranges::min(errors);
-  std::vector<int> ties;
-  for (int s = least; s <= most; ++s) {
-    if (errors[s - least] == smallest) ties.push_back(s);
-  }
-  return ties.at(ties.size() / 2);
 }
 
 }  // namespace fewbits::detail

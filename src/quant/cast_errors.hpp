@@ -28,8 +28,4 @@ using Sums = std::array<double, kSums>;
 std::vector<double> squared_errors(const ElementRange& range, const Format& format,
                                    std::span<const float> scales);
 
-/// The s in [least, most] for which the scale 2^s has the least squared error; of several, the
-/// middle one.
-int least_error_exponent(const TensorView& values, const Format& format, int least, int most);
-
 }  // namespace fewbits::detail

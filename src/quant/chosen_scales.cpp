@@ -35,6 +35,7 @@ NumberType with_one_scale(NumberType type, const TensorView& values,
                    ? caster.scale_as<float>()
                    : scale_to_fit(largest ? *largest : largest_finite_magnitude(values),
                                   type.format.max(), needs_strict_scale(caster.plan()));
+  if (type.scaling != Scaling::fixed) type.overflow = type.overflow_policy();
   type.scaling = Scaling::fixed;
   return type;
 }
@@ -93,6 +94,7 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
   require_float_output(out);
   require_output_shape(out, values.shape);
   NumberType target = checked_type(type, options);
+  if (refuses_infinity(target)) fail_on_infinity(values, target);
   if (has_one_scale(target)) return quantize(values, out, with_one_scale(target, values, largest));
 
   Tensor draws;
@@ -112,6 +114,7 @@ Quantized encode_with_chosen_scales(const TensorView& values, const NumberType& 
                                     const BlockOptions& options, std::optional<double> largest) {
   const DefaultFloatFlags flags;
   const NumberType target = checked_type(type, options);
+  if (refuses_infinity(target)) fail_on_infinity(values, target);
   const std::size_t axis = axis_of(values, options);
   Tensor codes(ElementType::codes_of(type.format), values.shape);
   if (has_one_scale(target)) {

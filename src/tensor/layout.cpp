@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
 
@@ -15,8 +16,22 @@ namespace {
 
 constexpr std::size_t kLargestSize = std::numeric_limits<std::ptrdiff_t>::max();
 
+/// Strides that count elements, as PyTorch's and DLPack's do, make neighbours share bytes.
+template <class View>
+void require_byte_strides(const View& view) {
+  if (view.strides.empty()) return;
+  for (std::size_t axis = 0; axis < view.rank(); ++axis) {
+    const auto step = static_cast<std::size_t>(std::abs(view.stride(axis)));
+    if (step != 0 && step < view.type.bytes && view.shape[axis] > 1) {
+      detail::fail("the stride of axis {} is {}, less than an element's {} bytes; give it in bytes",
+                   axis, view.strides[axis], view.type.bytes);
+    }
+  }
+}
+
 template <class View>
 bool dense(const View& view) {
+  require_byte_strides(view);
   if (view.byte_swapped && view.type.bytes > 1) return false;
   if (reinterpret_cast<std::uintptr_t>(view.data) % view.type.bytes != 0) return false;
   if (view.strides.empty()) return true;
@@ -74,6 +89,7 @@ void for_each_stretch(const View& view, std::size_t first, std::size_t count, co
     visit(view.data + first * view.type.bytes, step, std::size_t{0}, count);
     return;
   }
+  require_byte_strides(view);
   // Inner axes that continue each other make one long stretch.
   std::size_t outer_axes = view.rank();
   std::size_t span = 1;

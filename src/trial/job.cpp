@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
 #include "measure/product.hpp"
+#include "mlp/casts.hpp"
 #include "trial/normal.hpp"
 
 namespace fewbits::detail {
@@ -93,10 +94,11 @@ MlpJob::MlpJob(MlpTensors tensors, MlpOptions arithmetic)
 
 std::vector<double> MlpJob::reference() const {
   const DefaultFloatFlags flags;
-  const NumberType& weights = options_.operands.b;
-  const Matrix64 x = rounded(tensors_.x, options_.operands.a, -1);
-  Matrix64 hidden = project(x, tensors_.w_up, weights, tensors_.b_up);
-  const Matrix64 gate = tensors_.w_gate ? project(x, *tensors_.w_gate, weights, {}) : Matrix64{};
+  const MlpCasts casts(options_);
+  const Matrix64 x = rounded(tensors_.x, casts.x, -1);
+  Matrix64 hidden = project(x, tensors_.w_up, casts.w_up, tensors_.b_up);
+  const Matrix64 gate =
+      tensors_.w_gate ? project(x, *tensors_.w_gate, casts.w_gate, {}) : Matrix64{};
   parallel_for(hidden.values.size(), 16 * kRunLength, [&](std::size_t begin, std::size_t end) {
     for (std::size_t i = begin; i < end; ++i) {
       double& value = hidden.values[i];
@@ -104,7 +106,7 @@ std::vector<double> MlpJob::reference() const {
                               : activation_reference(options_.activation, value);
     }
   });
-  return project(hidden, tensors_.w_down, weights, tensors_.b_down).values;
+  return project(hidden, tensors_.w_down, casts.w_down, tensors_.b_down).values;
 }
 
 Case MlpJob::to_case() const {

@@ -76,6 +76,18 @@ TEST(GpuMatmul, ScalesAndOutputs) {
               HasSubstr("is NaN"));
 }
 
+TEST(GpuMatmul, KeepsInfinitiesAndSeparatesDrawsAsTheCpuDoes) {
+  const Tensor a = stored_as(Format::e5m2(), random_floats({3, 40}, 20));
+  const Tensor b = random_floats({40, 3}, 21);
+  a.data[5] = std::byte{0x7C};  // Inf
+  for (const char* type : {"e5m2", "e5m2@auto", "e5m2,rounding=stochastic,seed=1"}) {
+    expect_same_product(a, b, {.operands = type, .output = type});
+    expect_same_product(a, b, {.operands = type});
+  }
+  EXPECT_THAT(error_of([&] { cuda::matmul({}, on_gpu(a), on_gpu(b), {.operands = "e2m1@auto"}); }),
+              HasSubstr("[0, 5] is inf"));
+}
+
 TEST(GpuMatmul, ShapesOfNumpy) {
   for (const auto& [a, b] : std::vector<std::pair<Shape, Shape>>{{{70}, {70}},
                                                                  {{70}, {2, 70, 3}},

@@ -20,6 +20,17 @@ using Marks = std::function<bool(std::size_t, std::size_t)>;
 constexpr float kInf = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
+TEST(Compare, ReadsIntegersAsTheCodesOfADeclaredFormat) {
+  const std::vector<std::uint16_t> actual{0x3C00 + 200, 0xC000};
+  const std::vector<std::int16_t> codes{0x3C00, -0x4000};
+  const std::vector<float> values{1, -2};
+  for (const TensorView& reference : {TensorView(codes), TensorView(values)}) {
+    const Comparison result = compare(actual, reference, {.format = Format::fp16()});
+    EXPECT_EQ(result.ulp.max, 200);
+    EXPECT_EQ(result.figures.max_abs, 200.0 / 1024);
+  }
+}
+
 TEST(Compare, FiguresOfAWorkedExample) {
   const std::vector<float> actual{3, 4, 1, 0, 0, 0};
   const std::vector<float> reference{3, 4, 0, 1, 0, 0};

@@ -72,7 +72,7 @@ TEST(Mlp, HasTheSameBitsOnEveryMachine) {
       hash = (hash ^ static_cast<std::uint64_t>(byte)) * 0x100000001B3;  // As in FNV-1a.
     }
   }
-  EXPECT_EQ(hash, 7104287326570248594U);
+  EXPECT_EQ(hash, 6109982770634363446U);
 }
 
 TEST(NormalTensor, IsThePolarMethodOnPhiloxWords) {

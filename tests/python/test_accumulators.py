@@ -66,6 +66,10 @@ def test_one_sum_tells_the_devices_apart(operands, accumulate, expected):
         ([math.inf, 1], [-1, 1], 5, "a100", -math.inf),
         ([2.0**127, 2.0**127], [1, 1], 0, "h100", math.inf),
         ([2.0**127, 2.0**127], [4, -4], 0, "h100", 0),
+        ([2.0**64], [2.0**64], -(2.0**127), "h100", 2.0**127),
+        ([2.0**64], [2.0**64], -(2.0**127), "mi300", math.inf),
+        ([2.0**64, -(2.0**64)], [2.0**64, 2.0**64], 0, "mi300", math.nan),
+        ([2.0**64], [2.0**64], -math.inf, "mi300", math.nan),
         ([-0.0], [1], -0.0, "h100", 0),
         ([2.0**-130], [2.0**-10], 0, "h100", 2.0**-140),
         ([-(2.0**-100)], [2.0**-55], 0, "h100", 0),
@@ -168,30 +172,32 @@ def test_nvidia_equals_mma_sim_where_captures_do_not_reach(
         ("e5m2fnuz", 16, "f32_16x16x32_bf8_bf8"),
     ],
 )
-def test_mi300_equals_mma_sim_but_for_its_guard_bit(torch, require, fmt, length, name):
+def test_mi300_equals_mma_sim(torch, require, fmt, length, name):
     instruction = require("mmasim.amd.sim").MFMA("CDNA3", name)
     rng = np.random.default_rng(2)
-    for low, high in [(-3, 3), (-18, -8), (-16, 8)] + [(-78, -60)] * (fmt in ("bf16", "tf32")):
+    for low, high in [(-3, 3), (-18, -8), (-16, 8)] + [(-78, -60), (58, 66)] * (
+        fmt in ("bf16", "tf32")
+    ):
         a = wide_values(rng, (100, length), fmt, (low, high), 0.005)
         b = wide_values(rng, (length, 100), fmt, (low, high), 0.005)
         c = wide_values(rng, (100, 100), "fp32", (2 * low - 20, 2 * high + 12), 0.01)
         ours = fb.matmul(a, b, c, operands=fmt, accumulate="mi300")
         theirs = simulate(torch, instruction, (a, fmt), (b, fmt), (c, "fp32"))
-        # MMA-Sim 2.1 floors the sum after normalising it, which shows only when c's binade is left.
-        neighbours = np.abs(ours.view(np.int32).astype(np.int64) - theirs.view(np.int32)) == 1
-        excused = neighbours & (np.frexp(ours)[1] != np.frexp(c)[1])
-        assert excused.sum() <= 2
-        assert_same_bits(ours[~excused], theirs[~excused])
+        assert_same_bits(ours, theirs)
 
 
-def test_mi300_keeps_31_bits_below_the_larger_label():
-    # c + the products = 2 + 2^-23 + the last term: a tie in float32, unless that term survives.
-    def result(last):
-        a, b = [[2.0**-7, 2.0**-12, last]], [[1], [2.0**-11], [2.0**-16]]
-        return fb.matmul(a, b, [[2 - 2.0**-7]], operands="bf16", accumulate="mi300").item()
+def test_mi300_keeps_31_bits_below_the_leading_bit_of_the_total():
+    # c + the products is a tie in float32, unless the last term survives.
+    def result(first, second, last, c):
+        a, b = [[first, second, last]], [[1], [2.0**-11], [2.0**-16]]
+        return fb.matmul(a, b, [[c]], operands="bf16", accumulate="mi300").item()
 
-    assert result(2.0**-15) == 2 + 2.0**-22
-    assert result(2.0**-16) == 2
+    # The total rises above c's binade.
+    assert result(2.0**-7, 2.0**-12, 2.0**-14, 2 - 2.0**-7) == 2 + 2.0**-22
+    assert result(2.0**-7, 2.0**-12, 2.0**-15, 2 - 2.0**-7) == 2
+    # It falls below, so that the 32nd bit under c's label counts.
+    assert result(-(2.0**-9), 2.0**-14, 2.0**-16, 1) == 1 - 2.0**-9 + 2.0**-24
+    assert result(-(2.0**-9), 2.0**-14, 2.0**-17, 1) == 1 - 2.0**-9
 
 
 def nearest_float32(value):

@@ -247,7 +247,7 @@ def test_single_numbers_and_empty_tensors(fmt):
 
 @pytest.mark.parametrize("scaling", ["@auto", "@auto-row"])
 def test_automatic_scales_pass_over_specials_and_never_overflow(scaling):
-    equal(fb.quantize([np.nan, -np.inf, 896, 2], "e4m3fn" + scaling), [np.nan, -896, 896, 2])
+    equal(fb.quantize([np.nan, -np.inf, 896, 2], "e4m3fn" + scaling), [np.nan, np.nan, 896, 2])
     for fmt in ("fp32{}", "bf16{}", "fp16{},rounding=up", "e4m3fn{},overflow=nan,rounding=up"):
         for a in np.geomspace(1e-30, 1e30, 101, dtype=np.float32):
             assert fb.quantize(a, fmt.format(scaling)) == pytest.approx(a, rel=0.13, abs=0)
@@ -280,3 +280,22 @@ def test_rows_with_a_short_last_block_are_cast_like_padded_ones(fmt, length, dty
     padded = fb.block_quantize(np.pad(x, [(0, 0), (0, -length % 32)]), fmt)
     assert np.array_equal(ragged.codes, padded.codes[:, :length])
     assert np.array_equal(ragged.scales, padded.scales[:, : ragged.scales.shape[1]])
+
+
+@pytest.mark.parametrize("scale", ["@auto", "@auto-row"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_automatic_scale_keeps_an_infinity_visible(scale, dtype):
+    x = np.array([[1, -np.inf, 7, np.inf]], dtype)
+    for cast in (fb.quantize, lambda x, fmt: fb.block_quantize(x, fmt).dequantize()):
+        np.testing.assert_array_equal(cast(x, "e5m2" + scale), x)
+        np.testing.assert_array_equal(cast(x, "e4m3fn" + scale), [[1, np.nan, 7, np.nan]])
+        np.testing.assert_array_equal(cast(x, f"e3m2{scale},overflow=saturate"), [[1, -7, 7, 7]])
+        with pytest.raises(ValueError, match=r"at \[0, 1\] is -inf, which e3m2@auto"):
+            cast(x, "e3m2" + scale)
+
+
+def test_an_array_of_the_format_and_a_narrow_out_keep_an_infinity():
+    x = np.array([np.inf, 2], ml_dtypes.float8_e5m2)
+    assert fb.quantize(x, "e5m2").tolist() == [np.inf, 2]
+    assert fb.block_quantize(x, "e5m2").codes.tolist() == x.view(np.uint8).tolist()
+    assert fb.quantize([-np.inf, 4], "fp16", out=x).tolist() == [-np.inf, 4]

@@ -157,12 +157,6 @@ def test_float64_operands_round_once():
     assert fb.matmul([1.3125 + 2.0**-30], [1.0], operands="e4m3fn") == 1.375
 
 
-def test_narrow_inputs_still_meet_the_overflow_policy():
-    a = np.array([np.inf], ml_dtypes.float8_e5m2)
-    assert fb.matmul(a, [1], operands="e5m2") == 57344
-    assert fb.matmul(a, [1], operands="e5m2,overflow=ieee") == np.inf
-
-
 @pytest.mark.parametrize("output", ["fp32", "fp16", "e4m3fn", "e4m3fnuz"])
 @pytest.mark.parametrize("rows", [1, 8])
 def test_nan_is_the_positive_quiet_one(output, rows):
@@ -336,9 +330,37 @@ def test_output_is_cast_like_the_whole_tensor(output):
     assert_same_bits(fb.matmul(a, b, output=output), fb.quantize(fb.matmul(a, b), output))
 
 
-def test_stochastic_operands_draw_in_c_order():
-    a, b, name = normal(5, 40), normal(40, 70), "e5m2,rounding=stochastic,seed=9"
-    assert_same_bits(fb.matmul(a, b, operands=name), chain(*(fb.quantize(x, name) for x in (a, b))))
+def test_casts_with_one_seed_draw_in_c_order_from_streams_of_their_own():
+    a, b, name = normal(5, 40), normal(40, 70), "e5m2,rounding=stochastic,seed="
+
+    def cast(x, seed, stream):
+        return fb.quantize(x, "e5m2", rounding=fb.Stochastic(seed, offset=stream << 60))
+
+    actual = fb.matmul(a, b, operands=name + "9", output=name + "9")
+    assert_same_bits(actual, cast(chain(cast(a, 9, 0), cast(b, 9, 1)), 9, 2))
+    actual = fb.matmul(a, b, operands=(name + "9", name + "8"))
+    assert_same_bits(actual, chain(cast(a, 9, 0), cast(b, 8, 0)))
+
+
+def test_a_stochastic_square_is_unbiased():
+    v = np.full(20_000, 1.25)  # The same draws would add the variance, 1/16.
+    mean = fb.matmul(v, v, operands="e2m1,rounding=stochastic,seed=1") / v.size
+    assert abs(mean - 1.25**2) < 0.015
+
+
+@pytest.mark.parametrize("accumulate", ["fp32", "h100", "exact", "fp16/16"])
+@pytest.mark.parametrize("operands", ["e5m2", "e5m2,rounding=stochastic", "e5m2@auto-row"])
+def test_an_infinity_that_is_stored_in_the_operand_type_reaches_the_sum(operands, accumulate):
+    a, b = np.array([[1, -np.inf], [1, 2]], DTYPES["e5m2"]), np.ones((2, 1), DTYPES["e5m2"])
+    options = {"operands": operands, "accumulate": accumulate}
+    np.testing.assert_allclose(fb.matmul(a, b, **options), [[-np.inf], [3]], 1e-3)
+    np.testing.assert_allclose(fb.matmul(b.T, a.T, **options), [[-np.inf, 3]], 1e-3)
+
+
+def test_a_real_or_a_stated_cast_still_saturates():
+    a = np.array([np.inf], DTYPES["e5m2"])
+    assert fb.matmul(a, [1], operands="e5m2,overflow=saturate") == 57344
+    assert fb.matmul(np.float32(a), [1], operands="e5m2") == 57344
 
 
 @pytest.mark.parametrize(
@@ -351,6 +373,7 @@ def test_stochastic_operands_draw_in_c_order():
         (((2, 3), (3, 5)), {"c": np.ones((2, 2, 5))}, "c "),
         (((2, 3), (3, 5)), {"c": 1, "operands": "e4m3fn@2"}, "scales are all 1"),
         (((2, 3), (3, 5)), {"operands": ["fp16"] * 3}, "one number type or two"),
+        (((2, 3), (3, 5)), {"operands": "bf16@auto"}, "sums overflow float32; use plain bf16"),
         (((2, 3), (3, 5)), {"operands": "fp17"}, "fp16"),
         (((2, 3), (3, 5)), {"accumulate": "h101"}, "h100"),
     ],

@@ -48,7 +48,6 @@ def weights(layer, gated=True):
         ("gelu", "e4m3fn@auto-row", "fp32", "fp16"),
         ("silu", ("bf16", "mxfp4"), "exact", "e4m3fn@auto"),
         ("gelu", "e3m2@2^-4", "fp32", "fp32"),
-        ("gelu", "e5m2,rounding=stochastic,seed=1", "fp32", "bf16,rounding=stochastic,seed=2"),
     ],
 )
 def test_fusion_changes_no_bit(layer, gated, activation, operands, accumulate, output):
@@ -66,6 +65,32 @@ def test_fusion_changes_no_bit(layer, gated, activation, operands, accumulate, o
     for name, expected in steps.items():
         assert_array_equal(checkpoints[name], expected, strict=True)
     assert_array_equal(mlp(x), steps["down"], strict=True)
+
+
+@pytest.mark.parametrize("fmt", ["e5m2", "e4m3fn@auto"])
+def test_each_cast_of_a_layer_has_its_own_draws(layer, fmt):
+    def cast(x, stream, fmt=fmt):
+        return fb.block_quantize(x, fmt, rounding=fb.Stochastic(1, offset=stream << 60))
+
+    def stored(x, stream):
+        return cast(x, stream, "bf16").dequantize()
+
+    x = cast(layer["x"], 0)
+    up = stored(fb.matmul(x, cast(layer["w_up"], 1), bias=layer["b_up"]), 2)
+    gate = stored(fb.matmul(x, cast(layer["w_gate"], 7)), 8)
+    hidden = cast(stored(fb.silu(gate) * up, 3), 4)
+    down = stored(fb.matmul(hidden, cast(layer["w_down"], 5), bias=layer["b_down"]), 6)
+    draws = ",rounding=stochastic,seed=1"
+    mlp = fb.Mlp(**weights(layer), activation="silu", operands=fmt + draws, output="bf16" + draws)
+    assert_array_equal(mlp(layer["x"]), down, strict=True)
+
+
+def test_an_infinity_that_is_stored_in_the_operand_type_is_not_cast_again():
+    one, infinity = np.ones((1, 1)), np.full((1, 1), np.inf, ml_dtypes.float8_e5m2)
+    types = {"activation": "relu", "operands": "e5m2", "output": "e5m2,overflow=ieee"}
+    assert fb.Mlp(one, one, **types)(infinity) == np.inf
+    assert fb.Mlp(infinity, one, **types)(one) == np.inf
+    assert fb.Mlp(one * 1024, one, **types)(one * 1024) == np.inf
 
 
 @pytest.mark.parametrize("operands", ["fp16", "bf16", "e4m3fn", "e5m2", "f143@2^-2", "mxfp4"])

@@ -56,16 +56,28 @@ def test_every_float16_and_every_code(fmt, log2_scale):
             equal(decode(fmt, codes, dtype, log2_scale), values.ravel(), strict=True)
 
 
-@pytest.mark.parametrize("fmt", TYPES)
-@pytest.mark.parametrize("x", [[1.0], [0.0], [3e-5, 7.3, -900.0], np.linspace(-1e-3, 2e-3, 3000)])
-def test_the_scale_is_the_middle_one_with_the_least_error(fmt, x):
-    x, largest = np.float32(x), float(ml_dtypes.finfo(TYPES[fmt]).max)
-    errors = {}
-    for s in range(-31, 32):
-        stored = np.clip(x / 2.0**s, -largest, largest).astype(TYPES[fmt]).astype(np.float64)
-        errors[s] = ((stored * 2.0**s - x) ** 2).sum()
-    ties = [s for s, error in errors.items() if error == min(errors.values())]
-    assert popart.calculateScaleFromFloat32ToFloat8(x, fmt) == ties[len(ties) // 2]
+@pytest.mark.parametrize(
+    ("fmt", "x", "scale"),
+    [
+        # F143 spans the exponents -10 to 7, and F152 -17 to 15. Scales that hold every value tie.
+        (F143, [1, 250], 5),  # 0 to 10
+        (F143, [1], 2),  # -7 to 10
+        (F152, [1], 1),  # -15 to 17
+        (F143, [0, 0], 0),  # All of them
+        (F143, [2**-20, 2**12], 14),  # The small one is lost anyway: 5 to 22
+        (F143, [2**-35], -28),  # -31 to -25
+    ],
+)
+def test_the_scale_is_the_middle_one_of_those_that_popxl_finds_equal(fmt, x, scale):
+    x = np.float32(x)
+    assert popart.calculateScaleFromFloat32ToFloat8(x, fmt) == scale
+    assert popart.host_fp8_mse_scale_pb(x, fmt) == popart.host_fp8_mse_scale(x, fmt)[1] == -scale
+
+
+@pytest.mark.parametrize(("dtype", "dropped_bits"), [(np.float32, 20), (np.float16, 7)])
+def test_popxls_metric_counts_each_value_as_the_start_of_its_binade(dtype, dropped_bits):
+    metric, _ = popart.host_fp8_mse_scale(np.array([[1.5, -250], [0, 3]], dtype), F143)
+    assert metric == (1 + 128**2 + 2**2) / 4 * 4.0**-dropped_bits
 
 
 @pytest.mark.parametrize("fmt", TYPES)

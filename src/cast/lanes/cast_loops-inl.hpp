@@ -26,12 +26,14 @@ class Quotients {
   using Vectors = std::array<hn::Vec<D>, N>;
 
  public:
-  HWY_INLINE Quotients(const CastPlan& plan, const CastRun<T>& run)
+  /// `keeps_infinities` is false for a loop that stops at an infinite quotient anyway.
+  HWY_INLINE Quotients(const CastPlan& plan, const CastRun<T>& run, bool keeps_infinities)
       : values_(run.values),
         scales_(run.scales),
         scaled_(run.scales != nullptr || run.scale != 1),
         multiplies_(run.scales == nullptr && has_exact_inverse(run.scale)),
-        careful_(needs_exact_quotients(plan)),
+        careful_(needs_exact_quotients(plan) ||
+                 (keeps_infinities && plan.overflow_code[0] != plan.infinity_code)),
         gives_real_values_(scaled_ && run.output == CastOutput::real_values),
         scale_(hn::Set(D{}, run.scale)),
         inverse_(hn::Set(D{}, 1 / run.scale)) {}
@@ -74,11 +76,11 @@ class Quotients {
     return std::isnormal(scale) && std::isnormal(1 / scale) && is_power_of_two(scale);
   }
 
-  /// Whether the result can depend on a quotient that is too small or too large for its lane.
+  /// Whether the rounding can depend on a quotient that is too small or too large for its lane.
   static bool needs_exact_quotients(const CastPlan& plan) {
     constexpr int kFarAboveUnderflow = -120;
     const bool nearest = plan.mode == Round::nearest_even || plan.mode == Round::nearest_away;
-    return plan.random_bits != 0 || !nearest || plan.overflow_code[0] != plan.infinity_code ||
+    return plan.random_bits != 0 || !nearest ||
            plan.format.min_exponent() - plan.format.man() < kFarAboveUnderflow;
   }
 
@@ -108,7 +110,7 @@ std::size_t cast_vectors(const CastPlan& plan, const CastRun<T>& run, std::size_
   using D = typename Rule::D;
   using DT = hn::Rebind<T, D>;
   const LaneCast<D> cast(plan);
-  const Quotients<DT> quotients(plan, run);
+  const Quotients<DT> quotients(plan, run, true);
   const Rule rule{run.draws, run.noise};
   void* const out = run.out;
   const bool encodes = run.output == CastOutput::codes;
@@ -136,7 +138,7 @@ std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size
   // Not for fp16, which does too little arithmetic to hide the reads behind.
   constexpr std::size_t kReadAhead = 2048 / sizeof(T);
   const LaneCast<D> cast(plan);
-  const Quotients<D> quotients(plan, run);
+  const Quotients<D> quotients(plan, run, Rule::kMethod == LaneMethod::half);
   const Rule rule{run.draws, run.noise};
   const T* const values = run.values;
   void* const out = run.out;

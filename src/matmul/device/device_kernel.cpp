@@ -48,7 +48,11 @@ HWY_NOINLINE void store_mended(const DeviceRow& row, const float* a, const float
   // Once a sum is special, every later step is in doubt, so that case is kept quick.
   Floats plain = before;
   for (std::size_t k = 0; k < length; ++k) {
-    plain = hn::MulAdd(hn::Set(kFloats, a[k]), hn::Load(kFloats, b + k * kPanelColumns), plain);
+    const Floats of_a = hn::Set(kFloats, a[k]);
+    const Floats of_b = hn::Load(kFloats, b + k * kPanelColumns);
+    // On mi300 a product overflows by itself.
+    plain = row.unit == Unit::mi300 ? hn::Add(hn::Mul(of_a, of_b), plain)
+                                    : hn::MulAdd(of_a, of_b, plain);
   }
   const auto decided = hn::Or(hn::IsNaN(before), hn::And(hn::IsInf(before), hn::IsInf(plain)));
   const auto settled = row.unit == Unit::mma_sync ? hn::IsNaN(before) : decided;

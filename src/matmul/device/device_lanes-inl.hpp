@@ -112,14 +112,20 @@ HWY_INLINE Floats join_mi300(const Term& sum, Floats c, int bits, Ints& doubt) {
   if constexpr (kFp8) {
     kept_c = hn::IfThenZeroElse(hn::Gt(hn::Sub(top, c_label), ints(bits + 1)), kept_c);
   }
-  // The total has up to 38 bits. Two exact floats hold it, and adding them rounds once.
+  // The total has up to 39 bits. Two exact floats hold it, and adding them rounds once.
   const Ints gap = hn::Sub(top, sum.label);
   const Ints fraction_bits = hn::Min(gap, ints(extra));
   const Ints kept = shift_down(sum.count, hn::Sub(gap, fraction_bits));
   const Ints whole = hn::Add(hn::Shr(kept, fraction_bits), kept_c);
   const Ints fraction =
       hn::And(hn::Shl(kept, hn::Sub(ints(extra), fraction_bits)), ints((1 << extra) - 1));
-  const Ints low = hn::Or(hn::ShiftLeftSame(hn::And(whole, ints(255)), extra), fraction);
+  // Its 32 leading bits stay: each bit of `whole` beyond 24 costs one of the fraction's.
+  Ints lost = hn::ShiftRight<24>(hn::Xor(whole, hn::ShiftRight<31>(whole)));
+  lost = hn::Or(lost, hn::ShiftRight<1>(lost));
+  lost = hn::Or(lost, hn::ShiftRight<2>(lost));
+  lost = hn::Or(lost, hn::ShiftRight<4>(lost));
+  const Ints low =
+      hn::Or(hn::ShiftLeftSame(hn::And(whole, ints(255)), extra), hn::AndNot(lost, fraction));
   const Floats total = hn::MulAdd(hn::ConvertTo(kFloats, low), power_of_two(ints(-extra)),
                                   hn::ConvertTo(kFloats, hn::AndNot(ints(255), whole)));
   return hn::Mul(total, power_of_two(hn::Sub(top, ints(bits))));

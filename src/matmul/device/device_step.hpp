@@ -26,8 +26,9 @@ namespace step {
 inline constexpr int kFloatMinExponent = -126;
 inline constexpr int kHalfMinExponent = -14;
 inline constexpr int kHalfMan = 10;
-/// mi300 keeps this many bits of the products' sum below the larger label.
-inline constexpr int kMi300SumBits = 31;
+/// mi300 keeps this many bits of the products' sum below the larger label, and then one fewer below
+/// the total's leading bit.
+inline constexpr int kMi300SumBits = 32;
 
 /// Sets of places in a step: bit k stands for product k.
 inline constexpr std::uint32_t kAllPlaces = 0xFFFFFFFF;
@@ -123,7 +124,10 @@ FEWBITS_PORTABLE float mma_sync(const DeviceRow& row, const Products& products, 
 }
 
 FEWBITS_PORTABLE float mi300(const DeviceRow& row, const Products& products, float c) {
-  const double special = plain_sum(products, kAllPlaces, c);
+  double special = c;
+  for (std::size_t k = 0; k < products.count; ++k) {
+    special += infinite_from(0x1p128, product(products, k));
+  }
   if (!std::isfinite(special)) return static_cast<float>(special);
 
   const bool fp8 = row.unit == Unit::mi300_fp8;
@@ -139,7 +143,8 @@ FEWBITS_PORTABLE float mi300(const DeviceRow& row, const Products& products, flo
   const int top = larger(products_top, c_label);
   const double kept_c = fp8 && c_label < top - bits - 1 ? 0 : floor_onto(c, top - bits);
   const double total = floor_onto(sum, top - kMi300SumBits) + kept_c;
-  return infinite_from(0x1p128, round_nearest_even(total, row.result_bits, kFloatMinExponent));
+  const double kept = floor_onto(total, label(total, kFloatMinExponent) - (kMi300SumBits - 1));
+  return infinite_from(0x1p128, round_nearest_even(kept, row.result_bits, kFloatMinExponent));
 }
 
 }  // namespace step
