@@ -1,6 +1,6 @@
 // Prints how many float32 multiply-adds a second one core can do: the limit for every product.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

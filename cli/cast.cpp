@@ -5,6 +5,7 @@
 #include "command.hpp"
 #include "core/fail.hpp"
 #include "core/output_file.hpp"
+#include "core/temporary.hpp"
 #include "file_input.hpp"
 #include "report/listing.hpp"
 
@@ -49,7 +50,7 @@ Exit run_cast(const CastSettings& settings) {
                  source.tensors.size() == 1 ? "if it holds codes, state their format with --dtype"
                                             : "check --only and --skip");
   }
-  detail::remove_temporary_on_signals();
+  detail::remove_temporaries_on_signals();
   const detail::Conversion result =
       detail::convert(source, settings.output, {to, chosen, terminal_progress()});
   report(detail::conversion_text(result, settings.output),

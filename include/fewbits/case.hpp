@@ -58,6 +58,7 @@ std::vector<Shape> validate(const Case& input);
 Case read_case(const std::filesystem::path& path);
 
 /// Writes case.toml and its tensors into a folder, which is made if need be. Returns that file.
+/// The case appears whole or not at all, and replaces only the files of one that this wrote.
 std::filesystem::path write_case(const Case& input, const std::filesystem::path& folder);
 
 }  // namespace fewbits

@@ -36,6 +36,9 @@ struct LoadOptions {
   std::optional<Shape> shape{};
   /// The shape of a raw file when `shape` is not given. Other files ignore it.
   std::optional<Shape> raw_shape{};
+  /// A tensor that another tool stored beside its scales is refused, since its codes are not its
+  /// values. With this, it is read as it is, and the caller applies the scales.
+  bool bare_codes = false;
 };
 
 /// The real values, in C order and in memory of their own: float32, except that float64 and

@@ -41,7 +41,10 @@ class _Result:
 
 
 class Comparison(_Result):
-    """How two tensors differ. Print it, or read `to_dict()`."""
+    """How two tensors differ. Print it, or read `to_dict()`. True if all is within tolerance."""
+
+    def __bool__(self) -> bool:
+        return bool(self.to_dict()["outside_tolerance"] == 0)
 
 
 @dataclass(frozen=True, repr=False)

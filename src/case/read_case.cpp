@@ -6,6 +6,7 @@
 #include "case/node.hpp"
 #include "case/tensor_entry.hpp"
 #include "core/fail.hpp"
+#include "core/file_guard.hpp"
 #include "core/text.hpp"
 
 namespace fewbits {
@@ -16,6 +17,7 @@ constexpr std::size_t kLargestCaseFile = std::size_t{1} << 20;
 constexpr std::size_t kMostStages = 4096;
 
 std::string read_text(const std::filesystem::path& path) {
+  FileGuard::reads(path, "the case file");
   const auto refused = [&] {
     const std::error_code code(errno, std::generic_category());
     return FileError(fmt::format("cannot read {}", printable(path.string())), code);

@@ -113,8 +113,8 @@ class EntryReader {
     return scales;
   }
 
-  [[nodiscard]] Quantized with_scales(const CaseNode& entry,
-                                      const LoadOptions& load_options) const {
+  [[nodiscard]] Quantized with_scales(const CaseNode& entry, LoadOptions load_options) const {
+    load_options.bare_codes = true;
     std::optional<NumberType> type;
     std::optional<std::string> stored;
     if (const CaseNode* dtype = entry.find("dtype")) {

@@ -1,11 +1,11 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cctype>
+#include <fstream>
 #include <set>
 
 #include "case/model.hpp"
 #include "core/output_file.hpp"
+#include "core/output_folder.hpp"
 #include "core/text.hpp"
 #include "fewbits/io.hpp"
 
@@ -14,6 +14,8 @@ namespace detail {
 namespace {
 
 constexpr std::size_t kLongestStem = 100;
+constexpr const char* kCaseName = "case.toml";
+constexpr std::string_view kWrittenMark = "# Written by fewbits, which may write over this case.";
 
 bool is_plain(unsigned char letter) {
   return letter < 0x80 && (std::isalnum(letter) != 0 || letter == '_' || letter == '-');
@@ -33,10 +35,21 @@ std::string toml_key(std::string_view name) {
   return !name.empty() && std::ranges::all_of(name, is_plain) ? std::string(name) : toml_text(name);
 }
 
+/// Only the files of a case that we wrote ourselves make way for a new one.
+OutputFolder::Replaceable files_of_earlier_case(const std::filesystem::path& folder) {
+  std::ifstream file(folder / kCaseName);
+  std::string text;
+  if (!std::getline(file, text) || !text.ends_with(kWrittenMark)) return {};
+  std::getline(file, text, '\0');
+  return [text](const std::string& name) {
+    return name == kCaseName || text.find(toml_text(name)) != std::string::npos;
+  };
+}
+
 /// Saves tensors under file names that are safe, and distinct where letter case does not count.
 class TensorFiles {
  public:
-  explicit TensorFiles(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit TensorFiles(OutputFolder& folder) : folder_(&folder) {}
 
   /// Returns the file's name as a TOML text.
   std::string add(std::string_view name, std::string_view role, const CaseTensor& tensor) {
@@ -48,7 +61,7 @@ class TensorFiles {
     }
     const auto* plain = std::get_if<Tensor>(&tensor);
     file += plain != nullptr && numpy_has(plain->type) ? ".npy" : ".safetensors";
-    save(folder_ / file, std::visit([](const auto& held) { return Operand(held); }, tensor));
+    save(folder_->add(file), std::visit([](const auto& held) { return Operand(held); }, tensor));
     return toml_text(file);
   }
 
@@ -58,7 +71,7 @@ class TensorFiles {
            type.format == Format::fp16();
   }
 
-  std::filesystem::path folder_;
+  OutputFolder* folder_;
   std::set<std::string> taken_;
 };
 
@@ -92,19 +105,17 @@ std::string stage_text(const Stage& stage, TensorFiles& files) {
 
 std::filesystem::path write_case(const Case& input, const std::filesystem::path& folder) {
   validate(input);
-  std::error_code code;
-  if (!folder.empty()) std::filesystem::create_directories(folder, code);
-  if (code) throw FileError("cannot make the folder " + detail::quote(folder.string()), code);
-
-  detail::TensorFiles files(folder);
-  std::string text = fmt::format("version = {}\n\n[tensors]\n", detail::kCaseVersion);
+  detail::OutputFolder output(folder, detail::files_of_earlier_case(folder));
+  detail::TensorFiles files(output);
+  std::string text =
+      fmt::format("version = {}  {}\n\n[tensors]\n", detail::kCaseVersion, detail::kWrittenMark);
   for (const auto& [name, tensor] : input.tensors) {
     text += fmt::format("{} = {}\n", detail::toml_key(name), files.add(name, "", tensor));
   }
   for (const Stage& stage : input.stages) text += detail::stage_text(stage, files);
-  std::filesystem::path path = folder / "case.toml";
-  detail::write_file(path, text);
-  return path;
+  detail::write_file(output.add(detail::kCaseName), text);
+  output.commit();
+  return folder / detail::kCaseName;
 }
 
 }  // namespace fewbits

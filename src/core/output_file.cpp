@@ -1,31 +1,20 @@
 #include "core/output_file.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
-#include <csignal>
-#include <random>
+#include <charconv>
 #include <utility>
 
 #include "core/interrupt.hpp"
+#include "core/temporary.hpp"
 #include "core/text.hpp"
 #include "fewbits/error.hpp"
 
 namespace fewbits::detail {
 namespace {
-
-/// The command writes one file at a time.
-std::atomic<const char*> temporary_in_use{nullptr};
-
-void remove_temporary_and_end(int signal) {
-  if (const char* name = temporary_in_use.load()) ::unlink(name);
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
-}
 
 std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
 
@@ -39,15 +28,17 @@ OutputFile::OutputFile(std::filesystem::path path, Temporary kind) : path_(std::
   struct stat old{};
   replaces_ = ::stat(path_.c_str(), &old) == 0;
   if (!replaces_ && errno != ENOENT) fail_with_errno();
-  if (replaces_ && !S_ISREG(old.st_mode)) {
-    descriptor_ = ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  // Opened by name, a file behind a descriptor would lose what `>>` was meant to keep.
+  const std::optional<int> inherited = descriptor_named_by(path_);
+  if (inherited || (replaces_ && !S_ISREG(old.st_mode))) {
+    descriptor_ = inherited ? ::fcntl(*inherited, F_DUPFD_CLOEXEC, 0)
+                            : ::open(path_.c_str(), O_WRONLY | O_CLOEXEC);
     if (descriptor_ < 0) fail_with_errno();
     return;
   }
   // A rename would get past the protection of a read-only file.
   if (replaces_ && ::access(path_.c_str(), W_OK) != 0) fail_with_errno();
-  // Through a symbolic link, it is the linked file that is replaced.
-  target_ = replaces_ ? std::filesystem::canonical(path_) : std::filesystem::absolute(path_);
+  target_ = behind_links(path_);
   open_temporary(kind);
   if (replaces_) ::fchmod(descriptor_, old.st_mode & 0777);
 }
@@ -55,7 +46,6 @@ OutputFile::OutputFile(std::filesystem::path path, Temporary kind) : path_(std::
 OutputFile::~OutputFile() {
   if (descriptor_ >= 0) ::close(descriptor_);
   if (!temporary_.empty()) ::unlink(temporary_.c_str());
-  forget_temporary();
 }
 
 void OutputFile::open_temporary([[maybe_unused]] Temporary kind) {
@@ -67,24 +57,9 @@ void OutputFile::open_temporary([[maybe_unused]] Temporary kind) {
     if (descriptor_ >= 0) ::close(descriptor_);
   }
 #endif
-  name_temporary();
+  temporary_ = temporary_in(target_.parent_path());
   descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) {
-    forget_temporary();
-    fail_with_errno();
-  }
-}
-
-void OutputFile::name_temporary() {
-  std::random_device random;
-  temporary_ = target_.parent_path() / fmt::format(".fewbits-{:08x}{:08x}.tmp", random(), random());
-  temporary_in_use = temporary_.c_str();
-}
-
-void OutputFile::forget_temporary() {
-  const char* ours = temporary_.c_str();
-  temporary_in_use.compare_exchange_strong(ours, nullptr);
-  temporary_.clear();
+  if (descriptor_ < 0) fail_with_errno();
 }
 
 void OutputFile::write(const void* bytes, std::size_t count) {
@@ -113,7 +88,7 @@ void OutputFile::commit() {
   if (!direct && replaces_ && ::fsync(descriptor_) != 0 && errno != EINVAL) fail_with_errno();
   check_interrupt_now();
   if (!direct && temporary_.empty()) {
-    name_temporary();
+    temporary_ = temporary_in(target_.parent_path());
     if (::linkat(AT_FDCWD, link_to(descriptor_).c_str(), AT_FDCWD, temporary_.c_str(),
                  AT_SYMLINK_FOLLOW) != 0) {
       fail_with_errno();
@@ -121,7 +96,7 @@ void OutputFile::commit() {
   }
   if (::close(std::exchange(descriptor_, -1)) != 0) fail_with_errno();
   if (!direct && ::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno();
-  forget_temporary();
+  temporary_.clear();
 }
 
 void OutputFile::fail_with_errno() const {
@@ -135,12 +110,25 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
   file.commit();
 }
 
-void remove_temporary_on_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    // nohup and background jobs ignore some of these, and must go on doing so.
-    if (std::signal(signal, &remove_temporary_and_end) == SIG_IGN) std::signal(signal, SIG_IGN);
+std::filesystem::path behind_links(const std::filesystem::path& path) {
+  constexpr int kMostLinks = 40;  // As Linux, which takes more for a loop.
+  std::error_code failed;
+  std::filesystem::path place = std::filesystem::absolute(path, failed);
+  for (int links = 0; links < kMostLinks && std::filesystem::is_symlink(place, failed); ++links) {
+    place = place.parent_path() / std::filesystem::read_symlink(place, failed);
   }
-  std::signal(SIGXFSZ, SIG_IGN);
+  std::filesystem::path plain = std::filesystem::weakly_canonical(place, failed);
+  return failed ? place : plain;
+}
+
+std::optional<int> descriptor_named_by(const std::filesystem::path& path) {
+  if (path == "/dev/stdout") return STDOUT_FILENO;
+  if (path == "/dev/stderr") return STDERR_FILENO;
+  if (path.parent_path() != "/dev/fd" && path.parent_path() != "/proc/self/fd") return {};
+  const std::string name = path.filename().string();
+  int descriptor = -1;
+  std::from_chars(name.data(), name.data() + name.size(), descriptor);
+  return descriptor;
 }
 
 }  // namespace fewbits::detail

@@ -3,12 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 
 namespace fewbits::detail {
 
 /// A file that appears whole or not at all: bytes go to a temporary beside it, which `commit`
-/// renames. A pipe or a device is written directly. Failures throw FileError.
+/// renames. A pipe, a device or a descriptor such as /dev/stdout is written directly. Failures
+/// throw FileError.
 class OutputFile {
  public:
   /// A temporary without a name vanishes even if the process is killed. Not every file system has
@@ -28,12 +30,10 @@ class OutputFile {
 
  private:
   void open_temporary(Temporary kind);
-  void name_temporary();
-  void forget_temporary();
   [[noreturn]] void fail_with_errno() const;
 
   std::filesystem::path path_;
-  std::filesystem::path target_;  // Empty for a pipe or a device.
+  std::filesystem::path target_;  // Empty where there is no temporary.
   std::filesystem::path temporary_;
   int descriptor_ = -1;
   std::size_t position_ = 0;
@@ -42,8 +42,10 @@ class OutputFile {
 
 void write_file(const std::filesystem::path& path, std::string_view content);
 
-/// For a program, not for a library: SIGINT, SIGTERM and SIGHUP remove a named temporary before
-/// they end the process, and a limit on file size gives an error instead of a signal.
-void remove_temporary_on_signals();
+/// The absolute path at which a write would land, even through a link to a file that is not there.
+std::filesystem::path behind_links(const std::filesystem::path& path);
+
+/// 1 for /dev/stdout, N for /dev/fd/N, and so on.
+std::optional<int> descriptor_named_by(const std::filesystem::path& path);
 
 }  // namespace fewbits::detail

@@ -1,5 +1,9 @@
 #pragma once
 
+// For every user of fmt: format and join have moved between its headers.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <array>
 #include <cstdint>
 #include <span>

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/file_guard.hpp"
 #include "core/interrupt.hpp"
 #include "core/text.hpp"
 
@@ -37,6 +38,7 @@ Bytes read_pipe(int descriptor, const std::filesystem::path& path) {
 
 Bytes read_bytes(const std::filesystem::path& path, Access access) {
   if (path.native().find('\0') != std::string::npos) fail_to_read(path, EINVAL);
+  FileGuard::reads(path);
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail_to_read(path, errno);
   const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { ::close(descriptor); });

@@ -1,38 +1,18 @@
 #include "report/listing.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "report/table.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {
 
 constexpr int kJsonVersion = 1;
-
-using Row = std::vector<std::string>;
-
-/// The first `left_columns` are aligned to the left, and the others to the right.
-std::string listing_table(const std::vector<Row>& rows, std::size_t left_columns) {
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      text += i < left_columns ? fmt::format("{:<{}}  ", row[i], widths[i])
-                               : fmt::format("{:>{}}  ", row[i], widths[i]);
-    }
-    text.erase(text.find_last_not_of(' ') + 1).push_back('\n');
-  }
-  return text;
-}
 
 std::string size_text(std::size_t bytes) {
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
@@ -102,7 +82,7 @@ std::string ranges_text(const Survey& survey) {
                     std::to_string(values.nan_count), std::to_string(values.inf_count)});
     bytes += tensor.bytes;
   }
-  return listing_table(rows, 3) +
+  return table_text(rows, 3) +
          fmt::format("{}, {}\n", counted(survey.tensors.size(), "tensor"), size_text(bytes));
 }
 
@@ -185,7 +165,7 @@ std::string survey_text(const Survey& survey, std::size_t worst) {
                                 tensors[i]->damage[all.candidate], tensors[i]->values));
     }
   }
-  return ranges_text(survey) + (rows.size() > 1 ? '\n' + listing_table(rows, 1) : "");
+  return ranges_text(survey) + (rows.size() > 1 ? '\n' + table_text(rows, 1) : "");
 }
 
 std::string survey_json(const Survey& survey, const std::string& input) {

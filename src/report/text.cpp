@@ -6,36 +6,13 @@
 #include <span>
 
 #include "fewbits/report.hpp"
+#include "report/table.hpp"
 #include "report/wording.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace detail {
 namespace {
-
-using Row = std::vector<std::string>;
-
-/// The first `word_columns` are flush left, the others flush right.
-std::string table_text(const std::vector<Row>& rows, std::size_t word_columns) {
-  const auto width_of = [](const std::string& cell) {
-    const auto starts_character = [](char byte) { return (byte & 0xC0) != 0x80; };
-    return static_cast<std::size_t>(std::ranges::count_if(cell, starts_character));
-  };
-  std::vector<std::size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
-  }
-  std::string text;
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - width_of(row[i]), ' ');
-      text += (i < word_columns ? row[i] + padding : padding + row[i]) + "  ";
-    }
-    text.erase(text.find_last_not_of(' ') + 1);
-    text += '\n';
-  }
-  return text;
-}
 
 void add_stage_rows(const StageDiagnosis& stage, std::vector<Row>& rows) {
   const std::size_t first = rows.size();

@@ -1,6 +1,6 @@
 // Casts against MPFR, on every instruction set.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

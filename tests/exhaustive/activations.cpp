@@ -1,7 +1,7 @@
 // Every float32 input of every activation: the error bound, and the same bits on each vector
 // instruction set. The scalar definition is far slower, and takes every 61st input.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -12,6 +12,7 @@
 
 #include "convert/convert.hpp"
 #include "core/output_file.hpp"
+#include "core/temporary.hpp"
 #include "fewbits/io.hpp"
 #include "io/open.hpp"
 #include "io/stated_type.hpp"
@@ -191,7 +192,7 @@ TEST_F(Files, AnInterruptedOutputLeavesNothing) {
   detail::write_file(path("out"), "old");
   for (const auto kind : kTemporaries) {
     const auto interrupted = [&] {
-      detail::remove_temporary_on_signals();
+      detail::remove_temporaries_on_signals();
       OutputFile file(path("out"), kind);
       file.write("lost", 4);
       std::raise(SIGTERM);
