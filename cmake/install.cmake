@@ -2,6 +2,8 @@ include(CMakePackageConfigHelpers)
 
 if(FEWBITS_COMMAND)
   install(TARGETS fewbits_command)
+  file(RELATIVE_PATH libraries_from_command ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  fewbits_ship_tbb(${CMAKE_INSTALL_LIBDIR}/fewbits ${libraries_from_command}/fewbits fewbits_command)
 endif()
 
 # A program that links the static library links its dependencies too.

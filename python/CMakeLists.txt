@@ -26,6 +26,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS ${native} LIBRARY DESTINATION fewbits)
+  fewbits_ship_tbb(fewbits . ${native})
 else()
   # Makes the package importable from the build folder, with links to the sources.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/fewbits)

@@ -128,9 +128,9 @@ TEST(CublasLayers, Bf16IsRounding) { expect_rounding(Format::bf16(), Format::bf1
 
 TEST(CublasLayers, Fp8IsRounding) {
   if (compute_capability() < 89) GTEST_SKIP() << "this GPU has no FP8 unit";
-  const bool is_ada = compute_capability() == 89;
-  expect_rounding(Format::e4m3fn(), Format::bf16(), is_ada ? "ada" : "h100,promote=128", 0.75F,
-                  0.3F);
+  // Without fast accumulation cuBLAS promotes periodically. The interval on Ada is unmeasured.
+  const char* accumulate = compute_capability() == 89 ? "ada,promote=128" : "h100,promote=128";
+  expect_rounding(Format::e4m3fn(), Format::bf16(), accumulate, 0.75F, 0.3F);
 }
 
 }  // namespace

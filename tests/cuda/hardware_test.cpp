@@ -80,6 +80,12 @@ class TensorCores : public testing::TestWithParam<Unit> {
 
   void SetUp() override {
     if (model_of(unit()).empty()) GTEST_SKIP() << "no model of this instruction on this GPU";
+    const int needed = unit().partials == Format::fp16() ? FEWBITS_TOOLKIT_FOR_FP8_MMA_TO_HALF
+                                                         : FEWBITS_TOOLKIT_FOR_FP8_MMA;
+    if (unit().instruction == Instruction::mma_sync && unit().a.bits() == 8 &&
+        toolkit_version() < needed) {
+      GTEST_SKIP() << "this instruction needs CUDA " << needed / 100 << '.' << needed % 100;
+    }
   }
 
   static const Unit& unit() { return GetParam(); }

@@ -4,6 +4,8 @@
 
 #include "cuda/instructions.hpp"
 
+#define TOOLKIT_VERSION (100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__)
+
 namespace fewbits::test {
 namespace {
 
@@ -89,10 +91,12 @@ __device__ void mma_sync(Fragments& f) {
   if (T == Types::bf16) MMA("16", "bf16.bf16");
   if (T == Types::tf32) MMA("8", "tf32.tf32");
   if (T == Types::fp16_to_half) MMA_TO_HALF("16", "f16.f16");
-#if __CUDA_ARCH__ >= 890
+#if __CUDA_ARCH__ >= 890 && TOOLKIT_VERSION >= FEWBITS_TOOLKIT_FOR_FP8_MMA
   if (T == Types::e4m3) MMA("32", "e4m3.e4m3");
   if (T == Types::e5m2) MMA("32", "e5m2.e5m2");
   if (T == Types::e4m3_e5m2) MMA("32", "e4m3.e5m2");
+#endif
+#if __CUDA_ARCH__ >= 890 && TOOLKIT_VERSION >= FEWBITS_TOOLKIT_FOR_FP8_MMA_TO_HALF
   if (T == Types::e4m3_to_half) MMA_TO_HALF("32", "e4m3.e4m3");
 #endif
 }
@@ -223,6 +227,8 @@ std::uint64_t count_unlike_cuda_fp8(const TensorView& floats, const TensorView& 
   check(cudaFree(on_device));
   return count;
 }
+
+int toolkit_version() { return TOOLKIT_VERSION; }
 
 void decode_as_cuda_fp8(const Format& format, const MutableView& floats) {
   decode_all<<<1, 256>>>(reinterpret_cast<float*>(floats.data), interpretation_of(format));

@@ -7,10 +7,17 @@
 
 #include "fewbits/tensor.hpp"
 
+// The first toolkits with FP8 in mma.sync: for float32 sums, and for fp16 sums.
+#define FEWBITS_TOOLKIT_FOR_FP8_MMA 1204
+#define FEWBITS_TOOLKIT_FOR_FP8_MMA_TO_HALF 1208
+
 namespace fewbits::test {
 
 /// 90 for an H100. Throws Error without a GPU.
 int compute_capability();
+
+/// 1208 if CUDA 12.8 compiled these tests.
+int toolkit_version();
 
 /// Gives element i the bits `first + i`.
 void fill_with_bit_patterns(const MutableView& floats, std::uint32_t first);
