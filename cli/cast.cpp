@@ -4,8 +4,6 @@
 
 #include "command.hpp"
 #include "core/fail.hpp"
-#include "core/output_file.hpp"
-#include "core/temporary.hpp"
 #include "file_input.hpp"
 #include "report/listing.hpp"
 
@@ -20,27 +18,24 @@ struct CastSettings {
 };
 
 /// A file may be cast onto itself only if all of it is written again, and nothing else.
-void refuse_loss_of_tensors(const detail::TensorFile& source, const CastSettings& settings) {
-  const auto is_output = [&](const std::filesystem::path& path) {
-    std::error_code absent;
-    return std::filesystem::equivalent(path, settings.output, absent);
-  };
-  if (std::ranges::none_of(source.sources, is_output)) return;
-  if (source.sources.size() > 1) {
-    detail::fail("{} is part of the sharded model that is being read; write to another file",
-                 detail::quote(settings.output));
-  }
+bool is_in_place(const detail::TensorFile& source, const CastSettings& settings) {
+  std::error_code absent;
+  if (source.is_sharded || !std::filesystem::equivalent(source.path, settings.output, absent))
+    return false;
   if (const auto key = TensorLocation::parse(settings.input.location).key) {
     detail::fail(
         "writing one tensor over its own file would lose the others; use --only {} instead",
         detail::quote(*key));
   }
+  return true;
 }
 
-Exit run_cast(const CastSettings& settings) {
+Exit run_cast(const CastSettings& settings, Outputs& outputs) {
   const auto to = detail::TargetType::parse(settings.to);
   const detail::TensorFile source = settings.input.open();
-  refuse_loss_of_tensors(source, settings);
+  const bool in_place = is_in_place(source, settings);
+  if (in_place) detail::FileGuard::releases(source.path);
+  outputs.declare_tensor("OUT", settings.output);
   const auto chosen = [&](const detail::FileTensor& tensor) {
     return tensor.array.type.is_real() && settings.input.patterns.chooses(tensor.name);
   };
@@ -50,11 +45,11 @@ Exit run_cast(const CastSettings& settings) {
                  source.tensors.size() == 1 ? "if it holds codes, state their format with --dtype"
                                             : "check --only and --skip");
   }
-  detail::remove_temporaries_on_signals();
-  const detail::Conversion result =
-      detail::convert(source, settings.output, {to, chosen, terminal_progress()});
-  report(detail::conversion_text(result, settings.output),
-         detail::conversion_json(result, settings.input.location, settings.output), settings.json);
+  const detail::Conversion result = detail::convert(
+      source, settings.output,
+      {.to = to, .chosen = chosen, .progress = terminal_progress(), .in_place = in_place});
+  outputs.report(detail::conversion_report(result, settings.input.location, settings.output),
+                 settings.json);
   return Exit::success;
 }
 
@@ -71,7 +66,7 @@ Command cast_command() {
   settings->input.add_arguments(arguments);
   arguments.push_back(json_argument(settings->json));
   return {"cast", "Convert a tensor or a whole model to a number type", std::move(arguments),
-          [settings] { return run_cast(*settings); }};
+          [settings](Outputs& outputs) { return run_cast(*settings, outputs); }};
 }
 
 }  // namespace fewbits::cli

@@ -6,11 +6,27 @@
 #include <new>
 
 #include "core/fail.hpp"
+#include "core/temporary.hpp"
 #include "core/text.hpp"
 #include "fewbits/runtime.hpp"
 
 namespace fewbits::cli {
 namespace {
+
+// CLI11 would take "[qk]" for a list and "{}" for an empty one. No argument can hold this letter.
+constexpr char kShield = '\0';
+
+void shield(std::string& word) {
+  if (word.ends_with(']') || word.ends_with('}')) word += kShield;
+  // It would also take these negative numbers for options.
+  const std::string spelled = detail::normalised(word);
+  if (spelled == "-inf" || spelled == "-nan" || spelled.starts_with("-.")) word.insert(0, " ");
+}
+
+std::string unshielded(std::string word) {
+  std::erase(word, kShield);
+  return word;
+}
 
 template <class T>
 T parsed(const std::string& text, const std::string& name) {
@@ -28,7 +44,7 @@ T parsed(const std::string& text, const std::string& name) {
 template <class T, class Target>
 CLI::Option* add_parsed(CLI::App& app, const Argument& argument, Target* target) {
   const auto store = [target, name = argument.name](const std::string& text) {
-    *target = parsed<T>(text, name);
+    *target = parsed<T>(unshielded(text), name);
   };
   const char* word = std::is_same_v<T, bool> ? "BOOL" : "NUMBER";
   return app.add_option_function<std::string>(argument.name, store, argument.help)
@@ -51,7 +67,10 @@ CLI::Option* add(CLI::App& app, const Argument& argument, bool* target) {
 }
 
 CLI::Option* add(CLI::App& app, const Argument& argument, std::vector<std::string>* target) {
-  return app.add_option(argument.name, *target, argument.help);
+  const auto store = [target](const std::vector<std::string>& words) {
+    for (const std::string& word : words) target->push_back(unshielded(word));
+  };
+  return app.add_option_function<std::vector<std::string>>(argument.name, store, argument.help);
 }
 
 Exit parse_and_run(std::vector<std::string> arguments) {
@@ -77,18 +96,14 @@ Exit parse_and_run(std::vector<std::string> arguments) {
   }
 
   if (arguments.empty()) {
-    fmt::print(stderr, "{}", app.help());
+    std::fputs(app.help().c_str(), stderr);
     return Exit::usage;
   }
   const std::string first = arguments.front();
   if (!first.starts_with('-') && std::ranges::count(names, first) == 0) {
     detail::fail_unknown("subcommand", first, names);
   }
-  // CLI11 would take these negative numbers for options.
-  for (std::string& word : arguments) {
-    const std::string spelled = detail::normalised(word);
-    if (spelled == "-inf" || spelled == "-nan" || spelled.starts_with("-.")) word.insert(0, " ");
-  }
+  for (std::string& word : arguments) shield(word);
   try {
     std::ranges::reverse(arguments);
     app.parse(arguments);
@@ -98,22 +113,37 @@ Exit parse_and_run(std::vector<std::string> arguments) {
   }
   const Command& chosen =
       *std::ranges::find(commands, app.get_subcommands().front()->get_name(), &Command::name);
-  check_report_files(chosen.arguments);
-  return chosen.run();
+  Outputs outputs;
+  for (const Argument& argument : chosen.arguments) {
+    if (!argument.is_report) continue;
+    const auto& path = *std::get<std::optional<std::string>*>(argument.target);
+    if (path) outputs.declare_report(argument.name, *path);
+  }
+  return chosen.run(outputs);
 }
 
 }  // namespace
 
+Argument json_argument(std::optional<std::string>& destination) {
+  return {.name = "--json",
+          .target = &destination,
+          .help = "Write the result as JSON; - is standard output",
+          .value_name = "FILE",
+          .is_report = true};
+}
+
 int run(std::vector<std::string> arguments) {
+  detail::remove_temporaries_on_signals();
   Exit status = Exit::usage;
   try {
     status = parse_and_run(std::move(arguments));
   } catch (const std::bad_alloc&) {
-    fmt::print(stderr, "fewbits: not enough memory\n");
+    std::fputs("fewbits: not enough memory\n", stderr);
   } catch (const std::exception& error) {
-    fmt::print(stderr, "fewbits: {}\n", detail::printable(error.what()));
+    // Not fmt::print, which would throw if the log cannot be written, and so lose the status.
+    std::fprintf(stderr, "fewbits: %s\n", detail::printable(error.what()).c_str());
   }
-  if (std::fflush(stdout) != 0) {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     std::perror("fewbits: cannot write to standard output");
     status = Exit::usage;
   }

@@ -4,9 +4,10 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <variant>
 #include <vector>
+
+#include "outputs.hpp"
 
 namespace fewbits::cli {
 
@@ -27,6 +28,8 @@ struct Argument {
   bool required = false;
   /// The word for the value in the help, such as "FILE".
   std::string value_name{};
+  /// An optional text that names a report's file, which is declared before the subcommand runs.
+  bool is_report = false;
 };
 
 /// `run` must own whatever the arguments point to.
@@ -34,7 +37,7 @@ struct Command {
   std::string name;
   std::string help;
   std::vector<Argument> arguments;
-  std::function<Exit()> run;
+  std::function<Exit(Outputs&)> run;
 };
 
 Command mlp_command();
@@ -47,15 +50,6 @@ Command sr_check_command();
 
 /// `--json FILE`, which every subcommand with a result has.
 Argument json_argument(std::optional<std::string>& destination);
-
-/// Refuses, before any work is done, a `--json` or `--html` file that cannot be written or that
-/// would replace one of the command's other files.
-void check_report_files(const std::vector<Argument>& arguments);
-
-/// Prints `text` and writes `json` where `--json` asks. With "-", standard output gets the JSON
-/// alone.
-void report(std::string_view text, std::string_view json,
-            const std::optional<std::string>& json_destination);
 
 /// Runs a whole command line, without the program's name, and returns the exit status.
 int run(std::vector<std::string> arguments);

@@ -6,8 +6,8 @@
 #include "core/fail.hpp"
 #include "fewbits/io.hpp"
 #include "fewbits/report.hpp"
+#include "io/load.hpp"
 #include "io/stated_type.hpp"
-#include "tolerance.hpp"
 
 namespace fewbits::cli {
 namespace {
@@ -18,12 +18,23 @@ struct CompareArguments {
   std::vector<std::string> dtypes;
   std::optional<std::string> shape;
   std::optional<std::string> format;
-  Tolerance tolerance;
+  std::optional<double> atol, rtol;
   std::optional<std::string> json;
 };
 
-Tensor real_values(const std::string& text, const LoadOptions& options) {
-  const StoredTensor stored = load_stored(TensorLocation::parse(text), options);
+std::array<StoredTensor, 2> load_both(const CompareArguments& arguments) {
+  const std::vector<std::string>& dtypes = arguments.dtypes;
+  if (dtypes.size() > 2) detail::fail("--dtype takes one type for both files, or two");
+  const auto actual = TensorLocation::parse(arguments.actual);
+  const auto reference = TensorLocation::parse(arguments.reference);
+  LoadOptions options;
+  if (arguments.shape) options.shape = detail::parse_shape(*arguments.shape);
+  if (!dtypes.empty()) options.dtype = dtypes.front();
+  if (dtypes.size() < 2) return detail::load_pair(actual, reference, options);
+  return {load_stored(actual, options), load_stored(reference, {dtypes.back(), options.shape})};
+}
+
+Tensor values_of(const StoredTensor& stored) {
   const auto* quantized = std::get_if<Quantized>(&stored);
   return quantized != nullptr ? quantized->dequantize() : std::get<Tensor>(stored);
 }
@@ -35,22 +46,21 @@ void give_shape_to_flat(Tensor& flat, const Tensor& other) {
   flat.strides.clear();
 }
 
-Exit run_compare(const CompareArguments& arguments) {
-  if (arguments.dtypes.size() > 2) detail::fail("--dtype takes one type for both files, or two");
-  LoadOptions options;
-  if (arguments.shape) options.shape = detail::parse_shape(*arguments.shape);
-  if (!arguments.dtypes.empty()) options.dtype = arguments.dtypes.front();
-  Tensor actual = real_values(arguments.actual, options);
-  if (!arguments.dtypes.empty()) options.dtype = arguments.dtypes.back();
-  Tensor reference = real_values(arguments.reference, options);
+Exit run_compare(const CompareArguments& arguments, Outputs& outputs) {
+  const auto stored = load_both(arguments);
+  Tensor actual = values_of(stored[0]);
+  Tensor reference = values_of(stored[1]);
   give_shape_to_flat(actual, reference);
   give_shape_to_flat(reference, actual);
 
-  CompareOptions settings{.tolerance = arguments.tolerance};
+  const Tolerance usual;
+  CompareOptions settings{.tolerance = {arguments.atol.value_or(usual.absolute),
+                                        arguments.rtol.value_or(usual.relative)}};
   if (arguments.format) settings.format = Format::parse(*arguments.format);
   const Comparison comparison = compare(actual, reference, settings);
-  report(to_text(comparison), to_json(comparison), arguments.json);
-  return Exit::success;
+  outputs.report({to_text(comparison), to_json(comparison)}, arguments.json);
+  const bool is_check = arguments.atol || arguments.rtol;
+  return is_check && comparison.figures.outside_tolerance > 0 ? Exit::check_failed : Exit::success;
 }
 
 }  // namespace
@@ -58,7 +68,7 @@ Exit run_compare(const CompareArguments& arguments) {
 Command compare_command() {
   const auto arguments = std::make_shared<CompareArguments>();
   return {"compare",
-          "Show how two tensors differ, without a verdict",
+          "Show how two tensors differ; with --atol or --rtol, fail if they differ by more",
           {{"ACTUAL", &arguments->actual, "FILE or FILE:KEY", true, "TENSOR"},
            {"REFERENCE", &arguments->reference, "FILE or FILE:KEY", true, "TENSOR"},
            {"--dtype", &arguments->dtypes, "The stored type of raw files: one for both, or two",
@@ -67,9 +77,12 @@ Command compare_command() {
            {"--format", &arguments->format,
             "Count ULP in this format; by default, in the actual values' own", false, "FORMAT"},
            json_argument(arguments->json),
-           atol_argument(arguments->tolerance),
-           rtol_argument(arguments->tolerance)},
-          [arguments] { return run_compare(*arguments); }};
+           {"--atol", &arguments->atol,
+            fmt::format("An element fails beyond atol + rtol * |reference| ({})",
+                        Tolerance().absolute)},
+           {"--rtol", &arguments->rtol,
+            fmt::format("The relative part of that tolerance ({})", Tolerance().relative)}},
+          [arguments](Outputs& outputs) { return run_compare(*arguments, outputs); }};
 }
 
 }  // namespace fewbits::cli

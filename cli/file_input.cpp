@@ -1,6 +1,5 @@
 #include "file_input.hpp"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -41,9 +40,9 @@ class ProgressLine {
 void FileInput::add_arguments(std::vector<Argument>& arguments) {
   arguments.insert(
       arguments.end(),
-      {{"--only", &patterns.only, "Take only tensors whose whole name matches, as in '*.mlp.*'",
+      {{"--only", &patterns.only, "Take only the tensors or modules that match, as in '*.mlp.*'",
         false, "PATTERN"},
-       {"--skip", &patterns.skip, "Leave tensors whose whole name matches", false, "PATTERN"},
+       {"--skip", &patterns.skip, "Leave the tensors or modules that match", false, "PATTERN"},
        {"--dtype", &dtype, "The stored type, where the file does not tell", false, "TYPE"},
        {"--shape", &shape, "The shape of a raw file, as in 64,128", false, "SHAPE"}});
 }
@@ -51,8 +50,9 @@ void FileInput::add_arguments(std::vector<Argument>& arguments) {
 detail::TensorFile FileInput::open() const {
   LoadOptions options{.dtype = dtype};
   if (shape) options.shape = detail::parse_shape(*shape);
-  detail::TensorFile file =
-      detail::open_tensors(TensorLocation::parse(location), options, detail::Access::read_only);
+  detail::TensorFile file = detail::open_tensors(
+      TensorLocation::parse(location), options, detail::Access::read_only,
+      [&](const detail::FileTensor& tensor) { return patterns.chooses(tensor.name); });
   patterns.check_against(file);
   return file;
 }

@@ -35,7 +35,7 @@ std::vector<NumberType> candidates_of(std::vector<std::string> words) {
   return {texts.begin(), texts.end()};
 }
 
-Exit run_inspect(const InspectSettings& settings) {
+Exit run_inspect(const InspectSettings& settings, Outputs& outputs) {
   if (settings.worst < 0) detail::fail("--worst must not be negative");
   const std::vector<NumberType> candidates = candidates_of(settings.formats);
   detail::TensorFile file = settings.input.open();
@@ -43,8 +43,9 @@ Exit run_inspect(const InspectSettings& settings) {
     return !settings.input.patterns.chooses(tensor.name);
   });
   const detail::Survey result = detail::survey(file, candidates, terminal_progress());
-  report(detail::survey_text(result, static_cast<std::size_t>(settings.worst)),
-         detail::survey_json(result, settings.input.location), settings.json);
+  outputs.report(detail::survey_report(result, settings.input.location,
+                                       static_cast<std::size_t>(settings.worst)),
+                 settings.json);
   return Exit::success;
 }
 
@@ -61,7 +62,8 @@ Command inspect_command() {
   settings->input.add_arguments(arguments);
   arguments.push_back(json_argument(settings->json));
   return {"inspect", "Show a file's tensors, their ranges, and what each format would do to them",
-          std::move(arguments), [settings] { return run_inspect(*settings); }};
+          std::move(arguments),
+          [settings](Outputs& outputs) { return run_inspect(*settings, outputs); }};
 }
 
 }  // namespace fewbits::cli

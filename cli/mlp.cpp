@@ -5,7 +5,7 @@
 #include "core/text.hpp"
 #include "fewbits/io.hpp"
 #include "fewbits/runtime.hpp"
-#include "trial/trial.hpp"
+#include "report/trials.hpp"
 
 namespace fewbits::cli {
 namespace {
@@ -100,21 +100,23 @@ std::optional<double> tolerance_of(const MlpSettings& settings, const MlpOptions
   return fp16 && !settings.reads_files() ? std::optional(kFp16Tolerance) : std::nullopt;
 }
 
-Exit run_mlp(const MlpSettings& settings) {
+Exit run_mlp(const MlpSettings& settings, Outputs& outputs) {
   const MlpOptions arithmetic = arithmetic_of(settings);
   const detail::TrialOptions checks{.tolerance = tolerance_of(settings, arithmetic),
                                     .repeat = at_least(1, settings.repeat, "--repeat")};
+  if (settings.out) outputs.declare_tensor("--out", *settings.out);
   if (settings.threads) {
     set_threads(static_cast<int>(
         detail::parse_integer(std::to_string(*settings.threads), "--threads", 0, 1024)));
   }
   const detail::MlpJob job(
       settings.reads_files() ? loaded_tensors(settings) : generated_tensors(settings), arithmetic);
-  const detail::MlpTrial trial(job, checks);
-  if (settings.out) save(*settings.out, TensorView(trial.output()));
+  const detail::MlpTrial trial = detail::run_trial(job, checks);
+  // First, since it may yet be refused.
   if (settings.dump) write_case(job.to_case(), *settings.dump);
-  report(trial.to_text(), trial.to_json(), settings.json);
-  return trial.passed() ? Exit::success : Exit::check_failed;
+  if (settings.out) save(*settings.out, TensorView(trial.output));
+  outputs.report(detail::mlp_report(job, trial), settings.json);
+  return trial.failure ? Exit::check_failed : Exit::success;
 }
 
 }  // namespace
@@ -146,7 +148,7 @@ Command mlp_command() {
        {"--out", &s->out, "Write the output: .npy, .safetensors or raw float32", false, "FILE"},
        {"--dump", &s->dump, "Write a case for `fewbits diagnose`", false, "FOLDER"},
        json_argument(s->json)},
-      [s] { return run_mlp(*s); }};
+      [s](Outputs& outputs) { return run_mlp(*s, outputs); }};
 }
 
 }  // namespace fewbits::cli

@@ -7,7 +7,7 @@
 #include "cast/draws/stochastic_names.hpp"
 #include "command.hpp"
 #include "core/fail.hpp"
-#include "core/json.hpp"
+#include "report/trials.hpp"
 
 namespace fewbits::cli {
 namespace {
@@ -84,31 +84,10 @@ detail::SrCheck check_of(const SrCheckSettings& settings) {
           .expected = settings.expected};
 }
 
-Exit run_check(const SrCheckSettings& settings) {
+Exit run_check(const SrCheckSettings& settings, Outputs& outputs) {
   const detail::SrCheck check = check_of(settings);
   const detail::SrCheckResult result = detail::run_sr_check(check);
-  const std::string_view density = detail::name_of(detail::kDensityNames, check.rounding.density);
-  const std::string text = fmt::format(
-      "{} copies of {} to {}, with {} noise of {} bits\n"
-      "toward zero is {}, away is {}\n"
-      "measured   {:.6f}\npredicted  {:.6f}\n{}: p = {:.3g}, and the limit is {}\n",
-      check.count, double{check.value}, check.format.to_string(), density, check.rounding.bits,
-      result.toward_zero_value, result.away_value, result.measured, result.predicted,
-      result.passed() ? "passed" : "FAILED", result.p_value, detail::kSrCheckLevel);
-  const detail::Json json{{"version", 1},
-                          {"format", check.format.to_string()},
-                          {"density", density},
-                          {"bits", check.rounding.bits},
-                          {"value", check.value},
-                          {"toward_zero_value", detail::json_number(result.toward_zero_value)},
-                          {"away_value", detail::json_number(result.away_value)},
-                          {"count", check.count},
-                          {"toward_zero_count", result.toward_zero_count},
-                          {"measured", result.measured},
-                          {"predicted", result.predicted},
-                          {"p_value", result.p_value},
-                          {"passed", result.passed()}};
-  report(text, detail::json_text(json), settings.json);
+  outputs.report(detail::sr_check_report(check, result), settings.json);
   return result.passed() ? Exit::success : Exit::check_failed;
 }
 
@@ -141,7 +120,7 @@ Command sr_check_command() {
            {"--seed-modifier", &s->seed_modifier, "The high 32 bits of the seed"},
            {"--expect", &s->expected, "Test against this share, instead of the predicted one"},
            json_argument(s->json)},
-          [s] { return run_check(*s); }};
+          [s](Outputs& outputs) { return run_check(*s, outputs); }};
 }
 
 }  // namespace fewbits::cli

@@ -30,7 +30,7 @@ fewbits_folder(io USES quant OPTIONS ${fewbits_quick_compile})
 fewbits_folder(convert USES io measure OPTIONS ${fewbits_quick_compile})
 fewbits_folder(case USES convert activation OPTIONS ${fewbits_quick_compile})
 fewbits_folder(diagnose USES case OPTIONS ${no_traps})
-fewbits_folder(trial USES mlp diagnose)
+fewbits_folder(trial USES mlp convert diagnose)
 fewbits_folder(report USES diagnose trial convert OPTIONS ${fewbits_quick_compile})
 
 target_compile_definitions(fewbits_core PRIVATE "FEWBITS_VERSION=\"${PROJECT_VERSION}\"")

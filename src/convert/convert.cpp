@@ -1,14 +1,19 @@
 #include "convert/convert.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
+#include "convert/refusals.hpp"
+#include "convert/ruin.hpp"
 #include "core/fail.hpp"
 #include "fewbits/cast.hpp"
 #include "format/names.hpp"
+#include "io/layouts/foreign.hpp"
+#include "io/layouts/native.hpp"
+#include "io/model_folder.hpp"
 #include "io/npy.hpp"
-#include "io/safetensors.hpp"
 #include "io/slab_cast.hpp"
 #include "io/writer.hpp"
 #include "quant/magnitudes.hpp"
@@ -68,7 +73,8 @@ class TensorConverter {
                   std::size_t slab_elements)
       : job_(job), planned_(planned), writer_(writer), reader_(job.source, slab_elements) {}
 
-  void run(ProgressCounter& progress) {
+  /// Returns how the values lie outside the type's range, if they do.
+  std::optional<std::string> run(ProgressCounter& progress) {
     const NumberType* type =
         job_.to != nullptr && job_.to->number_type ? &*job_.to->number_type : nullptr;
     if (type != nullptr && needs_first_pass(*type, reader_)) {
@@ -86,6 +92,7 @@ class TensorConverter {
       progress.add(slab.size(), job_.source.name);
     });
     if (job_.to == nullptr && planned_.scales) copy_scales();
+    return type != nullptr ? outside_range(*type, largest_.of_tensor) : std::nullopt;
   }
 
  private:
@@ -111,7 +118,11 @@ class TensorConverter {
   }
 
   void cast(const Slab& slab, const NumberType& type) {
-    const Quantized result = cast_values(reader_.values(slab), slab, type);
+    const Tensor values = reader_.values(slab);
+    if (type.scaling == Scaling::fixed) {
+      largest_.of_tensor = std::max(largest_.of_tensor, largest_finite_magnitude(values));
+    }
+    const Quantized result = cast_values(values, slab, type);
     if (job_.as_real_values) return sink().append(result.dequantize());
     sink().append(result.codes());
     if (!planned_.scales) return;
@@ -153,10 +164,32 @@ std::vector<Job> jobs_for(const TensorFile& source, const std::optional<TargetTy
   for (const FileTensor& tensor : source.tensors) {
     const bool cast = to && tensor.array.type.is_real() && !tensor.is_final &&
                       (!options.chosen || options.chosen(tensor));
+    if (cast && tensor.is_foreign_part && source.tensors.size() > 1) {
+      fail("{} belongs to another tool's codes and scales, and a cast would spoil them; skip it",
+           label_of(tensor));
+    }
     jobs.push_back({tensor, cast ? &*to : nullptr, draws});
     draws += element_count(tensor.array.shape);
   }
   return jobs;
+}
+
+/// A neighbour that is named like scales must not make our own casts look like another tool's.
+void describe_lookalikes(TensorFile& plan, const std::vector<Job>& jobs) {
+  mark_foreign_scales(plan);
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    FileTensor& tensor = plan.tensors[i];
+    if (jobs[i].to == nullptr || !jobs[i].to->number_type) continue;
+    tensor.is_described = !tensor.foreign_scales.empty();
+  }
+}
+
+TensorFile tensors_to_cast(const std::vector<Job>& jobs) {
+  TensorFile file;
+  for (const Job& job : jobs) {
+    if (job.to != nullptr) file.tensors.push_back(job.source);
+  }
+  return file;
 }
 
 std::optional<TargetType> seeded(std::optional<TargetType> to) {
@@ -200,11 +233,21 @@ Conversion convert(const TensorFile& source, const std::filesystem::path& path,
                               job.to != nullptr, stored_bytes(job.source), stored_bytes(planned)});
   }
 
+  if (kind == OutputKind::safetensors) {
+    describe_lookalikes(plan, jobs);
+    const bool replaces_plain_weights =
+        options.in_place && std::ranges::none_of(source.tensors, needs_native_layout);
+    if (replaces_plain_weights || is_named_like_weights(path)) refuse_misread_weights(plan, path);
+  }
+  if (options.in_place && result.to && result.to->number_type) {
+    refuse_ruin(tensors_to_cast(jobs), *result.to->number_type, options.progress);
+  }
+
   TensorWriter writer(path, plan);
   ProgressCounter progress(source, options.progress);
   for (std::size_t i = 0; i < jobs.size(); ++i) {
-    in_context(label_of(jobs[i].source), [&] {
-      TensorConverter(jobs[i], plan.tensors[i], writer, options.slab_elements).run(progress);
+    result.tensors[i].outside_range = in_context(label_of(jobs[i].source), [&] {
+      return TensorConverter(jobs[i], plan.tensors[i], writer, options.slab_elements).run(progress);
     });
   }
   result.file_bytes = writer.commit();

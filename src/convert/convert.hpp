@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,9 +26,11 @@ struct ConvertOptions {
   /// Without one, every tensor is copied.
   std::optional<TargetType> to{};
   /// Which of the floating-point tensors to cast. By default all.
-  std::function<bool(const FileTensor&)> chosen{};
+  TensorChoice chosen{};
   Progress progress{};
   std::size_t slab_elements = kSlabElements;
+  /// The output replaces the source, so a cast that would destroy a tensor is refused.
+  bool in_place = false;
 };
 
 struct ConvertedTensor {
@@ -39,6 +40,7 @@ struct ConvertedTensor {
   bool cast = false;
   std::size_t bytes_before = 0;
   std::size_t bytes_after = 0;
+  std::optional<std::string> outside_range{};
 };
 
 struct Conversion {

@@ -10,7 +10,10 @@ namespace fewbits::detail {
 namespace {
 
 bool matches(const std::string& pattern, const std::string& name) {
-  return pattern == name || ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  for (std::string prefix = name;; prefix.resize(prefix.rfind('.'))) {
+    if (pattern == prefix || ::fnmatch(pattern.c_str(), prefix.c_str(), 0) == 0) return true;
+    if (prefix.find('.') == std::string::npos) return false;
+  }
 }
 
 void check(const std::string& pattern, const TensorFile& file) {
@@ -23,7 +26,7 @@ void check(const std::string& pattern, const TensorFile& file) {
   }
   if (!file.has_keys) fail("the pattern {} has no names to match; leave it out", quote(pattern));
   if (matches_a_part) {
-    fail("the pattern {} matches no whole name; try {}", quote(pattern),
+    fail("the pattern {} matches no whole name or module; try {}", quote(pattern),
          quote('*' + pattern + '*'));
   }
   fail("the pattern {} matches no tensor; the nearest names are {}", quote(pattern),

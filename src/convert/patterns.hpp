@@ -7,7 +7,8 @@
 
 namespace fewbits::detail {
 
-/// Tensors chosen by shell patterns (*, ? and [...]) over their whole names.
+/// Tensors chosen by shell patterns (*, ? and [...]) that match a whole name, or a parent module's:
+/// "layers.1" chooses "layers.1.up.weight", but not "layers.10.up.weight".
 struct NamePatterns {
   /// If there are any, a name must match one of these.
   std::vector<std::string> only{};

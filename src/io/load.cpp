@@ -1,6 +1,7 @@
 #include "io/load.hpp"
 
 #include "core/fail.hpp"
+#include "core/memory_limit.hpp"
 #include "fewbits/io.hpp"
 #include "io/open.hpp"
 #include "io/slabs.hpp"
@@ -14,15 +15,29 @@ using detail::Slab;
 using detail::SlabReader;
 
 template <class Read>
-auto read_one(const TensorLocation& location, const LoadOptions& options, Access access,
-              const Read& read) {
-  const FileTensor tensor = detail::open_tensor(location, options, access);
-  return detail::in_context(detail::place_of(location.path, tensor), [&] {
+auto read_only_tensor(const detail::TensorFile& file, const Read& read) {
+  const FileTensor& tensor = file.tensors.front();
+  return detail::in_context(detail::place_of(file.path, tensor), [&] {
     if (tensor.array.type.form == detail::StoredType::Form::complex64) {
       detail::fail("it holds complex numbers, and only real ones can be used");
     }
     return read(tensor);
   });
+}
+
+detail::TensorFile list_one(const TensorLocation& location, const LoadOptions& options,
+                            Access access) {
+  detail::TensorFile file = detail::list_tensors(location, options, access);
+  detail::require_one_tensor(file);
+  return file;
+}
+
+template <class Read>
+auto read_one(const TensorLocation& location, const LoadOptions& options, Access access,
+              const Read& read) {
+  detail::TensorFile file = list_one(location, options, access);
+  detail::make_readable({&file, 1}, options);
+  return read_only_tensor(file, read);
 }
 
 /// The same array, copied out of the file when it is opened.
@@ -40,12 +55,24 @@ StoredTensor as_stored(const FileTensor& tensor) {
 }  // namespace
 
 Tensor detail::real_values(const FileTensor& tensor) {
+  const std::size_t bytes_each = std::max<std::size_t>(
+      tensor.array.type.element.bytes, tensor.array.type.is_real() ? sizeof(float) : 1);
+  require_memory(static_cast<double>(element_count(tensor.array.shape) * bytes_each), "it");
   Tensor values = SlabReader(tensor).values(Slab::whole(tensor.array.shape));
   if (tensor.scales) return values;
   const bool coded = values.type.kind == ElementType::Kind::coded;
   // A copy keeps the payloads of float32's NaNs.
   return coded && values.type.format != Format::fp32() ? widened<float>(values)
                                                        : Tensor::copy_of(values);
+}
+
+std::array<StoredTensor, 2> detail::load_pair(const TensorLocation& first,
+                                              const TensorLocation& second,
+                                              const LoadOptions& options) {
+  std::array files{list_one(first, options, Access::copy_on_write),
+                   list_one(second, options, Access::copy_on_write)};
+  make_readable(files, options);
+  return {read_only_tensor(files[0], as_stored), read_only_tensor(files[1], as_stored)};
 }
 
 Tensor load(const TensorLocation& location, const LoadOptions& options) {

@@ -130,7 +130,10 @@ TensorFile read_npz(const Bytes& file, const std::optional<std::string>& key) {
   if (key) require_key(members, *key);
   TensorFile result;
   for (const auto& named : members) {
-    if (key && named.first != *key) continue;
+    if (key && named.first != *key) {
+      result.unread_names.push_back(named.first);
+      continue;
+    }
     const auto read = [&] { return member_array(archive, named.second); };
     result.tensors.push_back({named.first, in_context(quote(named.first), read)});
   }

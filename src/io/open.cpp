@@ -5,6 +5,10 @@
 #include <set>
 
 #include "core/fail.hpp"
+#include "core/file_guard.hpp"
+#include "io/layouts/foreign.hpp"
+#include "io/layouts/native.hpp"
+#include "io/model_folder.hpp"
 #include "io/npy.hpp"
 #include "io/npz.hpp"
 #include "io/safetensors.hpp"
@@ -65,7 +69,7 @@ TensorFile read_shard(const fs::path& folder, const fs::path& name, Access acces
   const Bytes bytes = read_bytes(folder / name, access);
   return in_context("its shard " + quote(name.string()), [&] {
     refuse_lfs_pointer(bytes.text());
-    return read_safetensors(bytes);
+    return from_native_layout(read_safetensors(bytes));
   });
 }
 
@@ -75,18 +79,23 @@ TensorFile read_shards(const fs::path& folder, std::string_view index, const Key
   const std::map<std::string, std::string> shard_of = parse_shard_index(index);
   if (key) require_key(shard_of, *key);
   std::map<std::string, std::set<std::string>> wanted;
+  std::set<std::string> shards;
+  TensorFile model{.tensors = {}, .is_sharded = true};
   for (const auto& [name, shard] : shard_of) {
-    if (!key || name == *key) wanted[shard].insert(name);
+    if (shards.insert(shard).second) FileGuard::reads(folder / shard, "part of the sharded model");
+    if (!key || name == *key) {
+      wanted[shard].insert(name);
+    } else {
+      model.unread_names.push_back(name);
+    }
   }
-  TensorFile model;
   for (auto& [shard, names] : wanted) {
     TensorFile part = read_shard(folder, shard, access);
     for (FileTensor& tensor : part.tensors) {
       // A tensor that the index leaves out is still part of the model.
-      const bool unlisted = !key && !shard_of.contains(tensor.name);
+      const bool unlisted = !shard_of.contains(tensor.name);
       if (names.erase(tensor.name) > 0 || unlisted) model.tensors.push_back(std::move(tensor));
     }
-    model.sources.push_back(folder / shard);
     if (!names.empty()) fail("its shard {} lacks {}", quote(shard), quote(*names.begin()));
     model.metadata.merge(part.metadata);
   }
@@ -98,21 +107,12 @@ TensorFile read_shards(const fs::path& folder, std::string_view index, const Key
   return model;
 }
 
-fs::path model_in(const fs::path& folder) {
-  std::error_code ignored;
-  for (const char* name : {"model.safetensors.index.json", "model.safetensors"}) {
-    if (fs::exists(folder / name, ignored)) return folder / name;
-  }
-  fail("{} is a folder without model.safetensors or its index; name a file in it",
-       quote(folder.string()));
-}
-
 TensorFile read_file(const fs::path& path, const Bytes& bytes, const Key& key,
                      const LoadOptions& options, Access access) {
   switch (kind_of(ending_of(path), bytes.text(), options.dtype.has_value())) {
     case Kind::npy: return {{{"", read_npy(bytes)}}, {}, false};
     case Kind::npz: return read_npz(bytes, key);
-    case Kind::safetensors: return read_safetensors(bytes);
+    case Kind::safetensors: return from_native_layout(read_safetensors(bytes));
     case Kind::index: return read_shards(path.parent_path(), bytes.text(), key, access);
     default: return {{{"", read_raw(bytes, options)}}, {}, false};
   }
@@ -123,39 +123,60 @@ TensorFile read_file(const fs::path& path, const Bytes& bytes, const Key& key,
 TensorFile list_tensors(const TensorLocation& location, const LoadOptions& options, Access access) {
   std::error_code ignored;
   const fs::path path =
-      fs::is_directory(location.path, ignored) ? model_in(location.path) : location.path;
+      fs::is_directory(location.path, ignored) ? weights_in(location.path) : location.path;
+  if (const auto configuration = configuration_beside(path);
+      configuration && is_named_like_weights(path)) {
+    FileGuard::reads(*configuration, "the model's configuration");
+  }
   const Bytes bytes = read_bytes(path, access);
   return in_context(quote(path.string()), [&] {
     TensorFile read = read_file(path, bytes, location.key, options, access);
     if (location.key && !read.has_keys) {
       fail("it holds one tensor and no keys; leave out the key {}", quote(*location.key));
     }
+    mark_foreign_scales(read, [&] { return is_configured_as_quantised(path); });
     select(read, location.key);
-    read.sources.insert(read.sources.begin(), path);
+    read.path = path;
     return read;
   });
 }
 
-TensorFile open_tensors(const TensorLocation& location, const LoadOptions& options, Access access) {
-  TensorFile file = list_tensors(location, options, access);
-  const bool alone = file.tensors.size() == 1;
-  for (FileTensor& tensor : file.tensors) {
-    // Among many tensors, a stated type is for those that lack one.
-    if (!alone && tensor.array.type.form != StoredType::Form::untyped) continue;
-    in_context(place_of(location.path, tensor), [&] { apply_stated(tensor, options); });
+void make_readable(std::span<TensorFile> files, const LoadOptions& options,
+                   const TensorChoice& used) {
+  std::optional<StatedType> stated;
+  if (options.dtype) stated = parse_stated_type(*options.dtype);
+  const auto is_meant = [&](const FileTensor& tensor) { return is_meant_for(stated, tensor); };
+  // A statement that suits no tensor is put to them all, which checks it or tells what is wrong.
+  const bool suits_some = std::ranges::any_of(
+      files, [&](const TensorFile& file) { return std::ranges::any_of(file.tensors, is_meant); });
+  for (TensorFile& file : files) {
+    for (FileTensor& tensor : file.tensors) {
+      const bool applies = !suits_some || is_meant(tensor);
+      const bool is_settled = applies && file.tensors.size() == 1 && stated && stated->tells_values;
+      in_context(place_of(file.path, tensor), [&] {
+        if (!options.bare_codes && !is_settled && (!used || used(tensor))) {
+          refuse_foreign_scales(tensor);
+        }
+        if (applies) apply_stated(tensor, options);
+      });
+    }
   }
+}
+
+TensorFile open_tensors(const TensorLocation& location, const LoadOptions& options, Access access,
+                        const TensorChoice& used) {
+  TensorFile file = list_tensors(location, options, access);
+  make_readable({&file, 1}, options, used);
   return file;
 }
 
-FileTensor open_tensor(const TensorLocation& location, const LoadOptions& options, Access access) {
-  TensorFile file = open_tensors(location, options, access);
-  const std::string path = quote(location.path.string());
+void require_one_tensor(const TensorFile& file) {
+  const std::string path = quote(file.path.string());
   if (file.tensors.empty()) fail("{} holds no tensors", path);
   if (file.tensors.size() > 1) {
     fail("{} holds {} tensors; give the key of one, as in {}", path, file.tensors.size(),
-         place_of(location.path, file.tensors.front()));
+         place_of(file.path, file.tensors.front()));
   }
-  return std::move(file.tensors.front());
 }
 
 std::string ending_of(const fs::path& path) { return normalised(path.extension().string()); }

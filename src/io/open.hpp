@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <span>
 #include <string>
 
 #include "fewbits/io.hpp"
@@ -12,11 +12,16 @@ namespace fewbits::detail {
 /// Only headers are read.
 TensorFile list_tensors(const TensorLocation& location, const LoadOptions& options, Access access);
 
-/// The same, with the stated type and shape applied, so that each tensor can be read.
-TensorFile open_tensors(const TensorLocation& location, const LoadOptions& options, Access access);
+/// Applies the stated type and shape to the tensors that they are meant for. Throws Error if one
+/// that is `used` would not give its real values.
+void make_readable(std::span<TensorFile> files, const LoadOptions& options,
+                   const TensorChoice& used = {});
 
-/// Throws Error unless there is exactly one tensor.
-FileTensor open_tensor(const TensorLocation& location, const LoadOptions& options, Access access);
+/// Both steps, for one file.
+TensorFile open_tensors(const TensorLocation& location, const LoadOptions& options, Access access,
+                        const TensorChoice& used = {});
+
+void require_one_tensor(const TensorFile& file);
 
 /// The last ending of a file's name in lower case, such as ".npy".
 std::string ending_of(const std::filesystem::path& path);

@@ -10,7 +10,7 @@ namespace fewbits::detail {
 /// Whether the bytes begin with a header's length and a JSON object.
 bool looks_like_safetensors(std::string_view file);
 
-/// Every tensor, with the scales that our metadata gives it. That entry is left out of `metadata`.
+/// Every tensor as its header entry tells it, sorted by name. A layout ties scales to them.
 TensorFile read_safetensors(const Bytes& file);
 
 /// The name of a safetensors type, such as "BF16", or an empty text.

@@ -111,7 +111,21 @@ StatedType parse_stated_type(std::string_view text) {
          quote(text), type.format.to_string(), type.format.to_string());
   }
   const DefaultFloatFlags flags;
-  return {{ElementType::coded(type.format)}, Caster(type).scale_as<float>()};
+  return {{ElementType::coded(type.format)},
+          Caster(type).scale_as<float>(),
+          name.find('@') != std::string::npos};
+}
+
+bool is_meant_for(const std::optional<StatedType>& stated, const FileTensor& tensor) {
+  const StoredType& stored = tensor.array.type;
+  if (stored.form == Form::untyped) return true;
+  if (!stated || stored.form == Form::boolean) return false;
+  const ElementType& wanted = stated->type.element;
+  if (stored.element == wanted) return true;
+  // Nobody hides float32 in integers, as NumPy has that type. A scale must not miss a narrow
+  // format.
+  const bool same_narrow_width = stored.element.bytes == wanted.bytes && wanted.bytes <= 2;
+  return same_narrow_width && stated->type.is_real() && (!stored.is_real() || stated->scale != 1);
 }
 
 Shape parse_shape(std::string_view text) {

@@ -11,10 +11,15 @@ namespace fewbits::detail {
 struct StatedType {
   StoredType type;
   float scale = 1;
+  /// An integer type, or a format with its scale spelled out, if only as "@1".
+  bool tells_values = true;
 };
 
 /// See `LoadOptions::dtype`.
 StatedType parse_stated_type(std::string_view text);
+
+/// Among several tensors, whether this one needs the statement or has the type that it names.
+bool is_meant_for(const std::optional<StatedType>& stated, const FileTensor& tensor);
 
 /// "64,128", "64x128", "(64, 128)" or "[64 128]".
 Shape parse_shape(std::string_view text);

@@ -30,6 +30,10 @@ std::size_t StoredType::bytes_for(const Shape& shape) const {
 }
 
 StoredArray array_over(const Bytes& bytes, const StoredType& type, const Shape& shape) {
+  if (const std::size_t needed = type.bytes_for(shape); needed != bytes.size()) {
+    fail("{} {} needs {} bytes, and the tensor has {}", type.to_string(), shape_text(shape), needed,
+         bytes.size());
+  }
   const MutableView view =
       type.form == StoredType::Form::packed
           ? MutableView(bytes.span.data(), ElementType::of<std::uint8_t>(), {bytes.size()})

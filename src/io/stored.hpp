@@ -59,7 +59,7 @@ struct StoredArray {
   bool evictable = false;
 };
 
-/// `bytes` must have exactly the array's size.
+/// Throws Error unless `bytes` has exactly the array's size.
 StoredArray array_over(const Bytes& bytes, const StoredType& type, const Shape& shape);
 StoredArray array_over(const Tensor& tensor);
 
@@ -84,6 +84,12 @@ struct FileTensor {
   bool is_scale = false;
   /// A caller's Quantized, which is saved without another cast.
   bool is_final = false;
+  /// Our metadata says all there is to say of it.
+  bool is_described = false;
+  /// Where another tool keeps its scales, if it does. The elements are not the real values then.
+  std::string foreign_scales{};
+  /// Scales, zero points and the like, in a file that has such tensors.
+  bool is_foreign_part = false;
 };
 
 /// The block format that a tensor's scales make it, if any, and otherwise its format.
@@ -99,9 +105,15 @@ struct TensorFile {
   Metadata metadata{};
   /// False for .npy and raw files, whose one tensor has no name.
   bool has_keys = true;
-  /// The file that was opened, and then its shards if it is an index.
-  std::vector<std::filesystem::path> sources{};
+  /// The file that was opened, which for a sharded model is its index.
+  std::filesystem::path path{};
+  bool is_sharded = false;
+  /// Of the members or other shards' tensors that a key left unread.
+  std::vector<std::string> unread_names{};
 };
+
+/// An empty one chooses every tensor.
+using TensorChoice = std::function<bool(const FileTensor&)>;
 
 /// Throws an Error that offers the nearest names, unless the map has `key`.
 template <class Map>

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "fewbits/packing.hpp"
+#include "io/layouts/native.hpp"
 #include "io/limits.hpp"
 #include "io/npy.hpp"
 #include "io/open.hpp"
@@ -12,57 +13,6 @@
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
-namespace {
-
-using Form = StoredType::Form;
-
-/// One entry of a safetensors header.
-struct Part {
-  std::string name;
-  StoredArray array;
-  HeaderEntry entry;
-  /// Whether the entry alone tells what the array is.
-  bool is_native = true;
-};
-
-/// PyTorch can read F4 only in pairs along the last axis, and F6 not at all.
-bool others_can_read(const StoredArray& array) {
-  if (array.type.form != Form::packed) return true;
-  return array.type.element.format.bits() == 4 && element_count(array.shape) > 0 &&
-         !array.shape.empty() && array.shape.back() % 2 == 0;
-}
-
-Part part_for(const std::string& name, const StoredArray& array, std::string_view dtype = {}) {
-  if (dtype.empty() && others_can_read(array)) dtype = safetensors_dtype(array.type);
-  if (!dtype.empty()) return {name, array, {std::string(dtype), array.shape}};
-  const StoredType codes{ElementType::codes_of(array.type.element.format)};
-  const bool packed = array.type.form == Form::packed;
-  return {name,
-          array,
-          {std::string(safetensors_dtype(codes)),
-           packed ? Shape{array.type.bytes_for(array.shape)} : array.shape},
-          false};
-}
-
-void add_parts(const FileTensor& tensor, std::vector<Part>& parts, Descriptions& descriptions) {
-  const Part elements =
-      part_for(tensor.name, tensor.array, tensor.twos_complement ? "I8" : tensor.safetensors_dtype);
-  parts.push_back(elements);
-  if (elements.is_native && !tensor.scales) return;
-
-  Description& description = descriptions[tensor.name];
-  description = {tensor.array.type.element.format, tensor.array.shape, tensor.twos_complement};
-  if (!tensor.scales) return;
-  description.scale_format = tensor.scales->values.type.element.format;
-  description.block = tensor.scales->block;
-  parts.push_back(part_for(tensor.name + kScaleSuffix, tensor.scales->values));
-  if (tensor.scales->tensor_scale) {
-    description.has_tensor_scale = true;
-    parts.push_back(part_for(tensor.name + kTensorScaleSuffix, {{ElementType::of<float>()}, {}}));
-  }
-}
-
-}  // namespace
 
 OutputKind output_kind(const std::filesystem::path& path) {
   constexpr std::array<std::string_view, 8> kOthers{".npz", ".pt",   ".pth",  ".ckpt",
@@ -91,7 +41,7 @@ std::size_t stored_bytes(const FileTensor& tensor) {
 
 ArraySink::ArraySink(OutputFile& file, std::size_t offset, const StoredArray& array)
     : file_(&file), offset_(offset), missing_(element_count(array.shape)) {
-  if (array.type.form == Form::packed) packed_ = array.type.element.format;
+  if (array.type.form == StoredType::Form::packed) packed_ = array.type.element.format;
 }
 
 void ArraySink::append(const TensorView& elements) {
@@ -133,17 +83,14 @@ TensorWriter::TensorWriter(const std::filesystem::path& path, const TensorFile& 
 }
 
 void TensorWriter::lay_out_safetensors(const TensorFile& plan) {
-  std::vector<Part> parts;
-  Descriptions descriptions;
-  for (const FileTensor& tensor : plan.tensors) add_parts(tensor, parts, descriptions);
+  auto [parts, metadata] = in_native_layout(plan);
   // The widest elements first keeps every tensor aligned, in a format that allows no padding.
   std::ranges::stable_sort(parts, std::greater{},
-                           [](const Part& part) { return part.array.type.element.bytes; });
+                           [](const StoredPart& part) { return part.array.type.element.bytes; });
 
-  SafetensorsHeader header{{}, plan.metadata};
-  if (!descriptions.empty()) header.metadata[kDescriptionsKey] = descriptions_text(descriptions);
+  SafetensorsHeader header{{}, std::move(metadata)};
   std::size_t data_size = 0;
-  for (Part& part : parts) {
+  for (StoredPart& part : parts) {
     if (part.name == kMetadataKey) fail("safetensors keeps the name {} for itself", kMetadataKey);
     part.entry.begin = data_size;
     data_size += part.array.type.bytes_for(part.array.shape);
@@ -165,7 +112,7 @@ void TensorWriter::lay_out_safetensors(const TensorFile& plan) {
   file_.write(&length, sizeof length);
   file_.write(text.data(), length);
   const std::size_t data_offset = sizeof length + length;
-  for (const Part& part : parts) {
+  for (const StoredPart& part : parts) {
     sinks_.emplace(part.name, ArraySink(file_, data_offset + part.entry.begin, part.array));
   }
   size_ = data_offset + data_size;

@@ -12,8 +12,6 @@
 namespace fewbits::detail {
 namespace {
 
-constexpr int kJsonVersion = 1;
-
 std::string size_text(std::size_t bytes) {
   constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
   if (bytes < 1024) return fmt::format("{} bytes", bytes);
@@ -120,7 +118,17 @@ Json tensor_json(const SurveyedTensor& tensor, const std::vector<NumberType>& ca
           {"formats", std::move(formats)}};
 }
 
-}  // namespace
+std::string outside_range_text(const Conversion& conversion) {
+  const auto is_outside = [](const ConvertedTensor& tensor) {
+    return tensor.outside_range.has_value();
+  };
+  const auto first = std::ranges::find_if(conversion.tensors, is_outside);
+  if (first == conversion.tensors.end()) return {};
+  return fmt::format("Outside the type's range: {}, such as {}: {}\n",
+                     counted(std::ranges::count_if(conversion.tensors, is_outside), "tensor"),
+                     first->name.empty() ? "this one" : quote(first->name),
+                     first->outside_range.value_or(""));
+}
 
 std::string conversion_text(const Conversion& conversion, const std::string& output) {
   const auto cast = static_cast<std::size_t>(
@@ -131,7 +139,8 @@ std::string conversion_text(const Conversion& conversion, const std::string& out
                      conversion.to->to_string(),
                      conversion.as_real_values ? " (stored as float32 values)" : "",
                      conversion.tensors.size() - cast, size_text(before),
-                     size_text(conversion.file_bytes), printable(output));
+                     size_text(conversion.file_bytes), printable(output)) +
+         outside_range_text(conversion);
 }
 
 std::string conversion_json(const Conversion& conversion, const std::string& input,
@@ -144,8 +153,9 @@ std::string conversion_json(const Conversion& conversion, const std::string& inp
                        {"cast", tensor.cast},
                        {"bytes_before", tensor.bytes_before},
                        {"bytes_after", tensor.bytes_after}});
+    if (tensor.outside_range) tensors.back()["outside_range"] = *tensor.outside_range;
   }
-  return json_text({{"version", kJsonVersion},
+  return json_text({{"version", kCommandJsonVersion},
                     {"input", input},
                     {"output", output},
                     {"to", conversion.to->to_string()},
@@ -177,10 +187,21 @@ std::string survey_json(const Survey& survey, const std::string& input) {
   for (const SurveyedTensor& tensor : survey.tensors) {
     tensors.push_back(tensor_json(tensor, survey.candidates));
   }
-  return json_text({{"version", kJsonVersion},
+  return json_text({{"version", kCommandJsonVersion},
                     {"input", input},
                     {"formats", std::move(formats)},
                     {"tensors", std::move(tensors)}});
+}
+
+}  // namespace
+
+CommandReport conversion_report(const Conversion& conversion, const std::string& input,
+                                const std::string& output) {
+  return {conversion_text(conversion, output), conversion_json(conversion, input, output)};
+}
+
+CommandReport survey_report(const Survey& survey, const std::string& input, std::size_t worst) {
+  return {survey_text(survey, worst), survey_json(survey, input)};
 }
 
 }  // namespace fewbits::detail

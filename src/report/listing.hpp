@@ -5,16 +5,15 @@
 
 #include "convert/convert.hpp"
 #include "convert/survey.hpp"
+#include "report/command_report.hpp"
 
-// The results of `fewbits cast` and `fewbits inspect`, for people and for programs.
+// The results of `fewbits cast` and `fewbits inspect`.
 namespace fewbits::detail {
 
-std::string conversion_text(const Conversion& conversion, const std::string& output);
-std::string conversion_json(const Conversion& conversion, const std::string& input,
-                            const std::string& output);
+CommandReport conversion_report(const Conversion& conversion, const std::string& input,
+                                const std::string& output);
 
-/// Shows the `worst` tensors of each candidate.
-std::string survey_text(const Survey& survey, std::size_t worst);
-std::string survey_json(const Survey& survey, const std::string& input);
+/// The text shows the `worst` tensors of each candidate.
+CommandReport survey_report(const Survey& survey, const std::string& input, std::size_t worst);
 
 }  // namespace fewbits::detail

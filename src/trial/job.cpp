@@ -1,11 +1,10 @@
 #include "trial/job.hpp"
 
-#include <unistd.h>
-
 #include "activation/runs.hpp"
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
+#include "core/memory_limit.hpp"
 #include "core/parallel.hpp"
 #include "measure/product.hpp"
 #include "mlp/casts.hpp"
@@ -14,22 +13,28 @@
 namespace fewbits::detail {
 namespace {
 
-void check_memory(const MlpSize& size) {
-  // The given value, its code and its float64 copy for the reference.
-  constexpr double kBytesPerValue = 16;
-  constexpr double kGibibyte = 1 << 30;
-  const auto rows = static_cast<double>(size.rows);
-  const auto width = static_cast<double>(size.width);
-  const auto hidden = static_cast<double>(size.hidden);
-  const double needed = kBytesPerValue * (2 * width * hidden + rows * (2 * width + hidden));
-  const double present =
-      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
-  if (needed > present) {
-    fail(
-        "a layer of {} x {} -> {} needs about {:.3g} GiB, but this machine has {:.3g}; make it "
-        "smaller",
-        size.rows, size.width, size.hidden, needed / kGibibyte, present / kGibibyte);
-  }
+// For each value of the input, the weights and the results: its code, its float64 copy for the
+// reference, and room for a cast on the way there.
+constexpr double kWorkingBytes = 12;
+
+double rows_of(const Tensor& x) {
+  return x.size() == 0 || x.rank() == 0
+             ? 0
+             : static_cast<double>(x.size()) / static_cast<double>(x.shape.back());
+}
+
+MlpTensors within_memory(MlpTensors tensors) {
+  auto values = static_cast<double>(tensors.x.size());
+  const auto add_product = [&](const Tensor& weights) {
+    if (weights.rank() != 2) return;  // The layer refuses it, with the better message.
+    values += static_cast<double>(weights.size()) +
+              rows_of(tensors.x) * static_cast<double>(weights.shape[1]);
+  };
+  add_product(tensors.w_up);
+  add_product(tensors.w_down);
+  if (tensors.w_gate) add_product(*tensors.w_gate);
+  require_memory(kWorkingBytes * values, "checking this layer");
+  return tensors;
 }
 
 MlpOptions completed(MlpOptions options, const MlpTensors& tensors) {
@@ -76,7 +81,12 @@ Matrix64 project(const Matrix64& x, const Tensor& weights, const NumberType& typ
 }  // namespace
 
 MlpTensors generate_mlp(const MlpSize& size, std::uint64_t seed) {
-  check_memory(size);
+  const auto rows = static_cast<double>(size.rows);
+  const auto width = static_cast<double>(size.width);
+  const auto hidden = static_cast<double>(size.hidden);
+  require_memory(
+      (sizeof(float) + kWorkingBytes) * (2 * width * hidden + rows * (2 * width + hidden)),
+      fmt::format("a layer of {} x {} -> {}", size.rows, size.width, size.hidden));
   const DefaultFloatFlags flags;
   const double up_variance = 1 / static_cast<double>(size.width);
   const double down_variance = 1 / static_cast<double>(size.hidden);
@@ -88,7 +98,7 @@ MlpTensors generate_mlp(const MlpSize& size, std::uint64_t seed) {
 }
 
 MlpJob::MlpJob(MlpTensors tensors, MlpOptions arithmetic)
-    : tensors_(std::move(tensors)),
+    : tensors_(within_memory(std::move(tensors))),
       options_(completed(std::move(arithmetic), tensors_)),
       mlp_(tensors_.w_up, tensors_.w_down, options_) {}
 

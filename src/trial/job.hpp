@@ -26,8 +26,8 @@ struct MlpSize {
   std::size_t hidden = 4304;
 };
 
-/// x from N(0, 1); weights and biases from N(0, 1 / fan_in). Throws Error if the machine's memory
-/// could not hold a checked run of this size.
+/// x from N(0, 1); weights and biases from N(0, 1 / fan_in). Throws Error if the memory that
+/// the process may use could not hold a checked run of this size.
 MlpTensors generate_mlp(const MlpSize& size, std::uint64_t seed);
 
 /// One input, one layer and its arithmetic. Every stochastic rounding gets a seed, so that runs,

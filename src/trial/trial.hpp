@@ -11,40 +11,31 @@
 namespace fewbits::detail {
 
 struct TrialOptions {
-  /// The largest absolute error that passes. Without it, any finite output does.
+  /// The largest absolute error that passes. Without it, only an error that ruins the output fails.
   std::optional<double> tolerance{};
   /// Without it, the layer runs again while the runs so far have been quick.
   std::optional<std::size_t> repeat{};
 };
 
 /// A timed run of a layer, with every output checked against the float64 reference.
-class MlpTrial {
- public:
-  /// Throws Error if a tensor has no elements.
-  MlpTrial(const MlpJob& job, const TrialOptions& options);
-
-  [[nodiscard]] const Tensor& output() const { return output_; }
-  [[nodiscard]] bool passed() const;
-  [[nodiscard]] std::string to_text() const;
-  [[nodiscard]] std::string to_json() const;
-
- private:
-  void time_runs(const std::optional<std::size_t>& repeat);
-  [[nodiscard]] std::size_t non_finite() const { return errors_.nan_count + errors_.inf_count; }
-  [[nodiscard]] double gflops() const;
-  [[nodiscard]] std::string precision() const;
-  [[nodiscard]] std::string verdict() const;
-
-  const MlpJob& job_;
-  std::optional<double> tolerance_;
-  MlpSize size_;
-  std::size_t outputs_ = 0;
-  Tensor output_;
-  std::size_t runs_ = 0;
+struct MlpTrial {
+  MlpSize size{};
+  std::size_t output_width = 0;
+  Tensor output{};
+  std::size_t runs = 0;
   /// Of the fastest run.
-  double seconds_ = 0;
-  std::optional<std::uint64_t> cycles_;
-  ErrorFigures errors_;
+  double seconds = 0;
+  double gflops = 0;
+  std::optional<std::uint64_t> cycles{};
+  std::optional<double> tolerance{};
+  ErrorFigures errors{};
+  /// Why the run failed, if it did.
+  std::optional<std::string> failure{};
+
+  [[nodiscard]] std::size_t non_finite() const { return errors.nan_count + errors.inf_count; }
 };
+
+/// Throws Error if a tensor has no elements.
+MlpTrial run_trial(const MlpJob& job, const TrialOptions& options);
 
 }  // namespace fewbits::detail

@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "fuzz.hpp"
+#include "io/layouts/foreign.hpp"
+#include "io/layouts/native.hpp"
 #include "io/load.hpp"
 #include "io/slabs.hpp"
 
@@ -12,7 +14,9 @@ namespace {
 using namespace fewbits;
 
 void read_all(const std::uint8_t* data, std::size_t size) {
-  for (const auto& tensor : detail::read_safetensors(test::bytes_of(data, size)).tensors) {
+  auto file = detail::from_native_layout(detail::read_safetensors(test::bytes_of(data, size)));
+  detail::mark_foreign_scales(file);
+  for (const auto& tensor : file.tensors) {
     detail::real_values(tensor);
     const detail::SlabReader reader(tensor, detail::kSlabMultiple);
     reader.for_each([&](const detail::Slab& slab) { Tensor::copy_of(reader.values(slab)); });

@@ -11,7 +11,9 @@
 #include <vector>
 
 #include "convert/convert.hpp"
+#include "core/memory_limit.hpp"
 #include "core/output_file.hpp"
+#include "core/output_folder.hpp"
 #include "core/temporary.hpp"
 #include "fewbits/io.hpp"
 #include "io/open.hpp"
@@ -201,6 +203,35 @@ TEST_F(Files, AnInterruptedOutputLeavesNothing) {
     EXPECT_EQ(content_of(path("out")), "old");
     EXPECT_EQ(file_count(), 1);
   }
+}
+
+TEST_F(Files, AnInterruptedFolderLeavesNothing) {
+  const auto interrupted = [&] {
+    detail::remove_temporaries_on_signals();
+    detail::OutputFolder folder(path("new/run"));
+    detail::write_file(folder.add("whole"), "lost");
+    OutputFile(folder.add("dropped")).write("lost", 4);
+    const OutputFile file(folder.add("begun"), OutputFile::Temporary::named);
+    std::raise(SIGINT);
+  };
+  EXPECT_EXIT(interrupted(), testing::KilledBySignal(SIGINT), "");
+  EXPECT_EQ(file_count(), 0);
+}
+
+TEST_F(Files, TheLowestLimitOfAControlGroupAndItsParentsCounts) {
+  const auto put = [&](const std::string& name, const char* text) {
+    fs::create_directories(path(name).parent_path());
+    detail::write_file(path(name), text);
+  };
+  EXPECT_EQ(detail::control_group_limit(path("")), INFINITY);
+  put("proc/self/cgroup", "0::/jobs/7\n");
+  put("sys/fs/cgroup/jobs/7/memory.max", "max\n");
+  put("sys/fs/cgroup/jobs/memory.max", "5000\n");
+  EXPECT_EQ(detail::control_group_limit(path("")), 5000);
+  // A container under version 1 sees its own group at the top.
+  put("proc/self/cgroup", "5:cpu:/jobs\n4:memory:/docker/1\n0::/\n");
+  put("sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
+  EXPECT_EQ(detail::control_group_limit(path("")), 7000);
 }
 
 TEST_F(Files, ALinkedOutputKeepsItsLink) {

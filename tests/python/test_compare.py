@@ -84,6 +84,26 @@ def test_the_command_gives_a_raw_dump_the_other_shape(command, tmp_path, referen
     assert result == fb.compare(actual, reference).to_dict()
 
 
+def test_a_failed_tolerance_shows_in_the_status_and_the_truth_value(command, tmp_path):
+    np.save(tmp_path / "a.npy", [1.0, 2.5])
+    np.save(tmp_path / "b.npy", [1.0, 2.0])
+    for options, status in {"": 0, "--atol 0.4": 1, "--atol 0.5": 0, "--rtol 0.2": 1}.items():
+        run = command("compare", "a.npy", "b.npy", *options.split(), cwd=tmp_path)
+        assert run.returncode == status
+    assert not fb.compare([1, 2.5], [1, 2])
+    assert not fb.compare([np.nan], [1], atol=1e9)
+    assert fb.compare([1, 2.5], [1, 2], atol=0.5)
+
+
+def test_one_dtype_is_for_the_file_that_needs_it(command, tmp_path, reference):
+    narrow = reference.astype(ml_dtypes.bfloat16)
+    narrow.view(np.uint16).tofile(tmp_path / "a.bin")
+    np.save(tmp_path / "b.npy", reference.astype(np.float32))
+    run = command("compare", "a.bin", "b.npy", "--dtype", "bf16", "--json", "-", cwd=tmp_path)
+    error = abs(np.float64(narrow) - np.float32(reference)).max()
+    assert json.loads(run.stdout)["max_abs"] == error
+
+
 def test_other_shapes_are_refused(command, tmp_path):
     np.save(tmp_path / "a.npy", np.zeros((2, 3)))
     np.save(tmp_path / "b.npy", np.zeros((3, 2)))

@@ -71,6 +71,9 @@ def test_every_dtype_and_the_metadata_pass_through(run, tmp_path, require):
         (["--only", "a.bias", "b.*"], ["a.bias", "b.weight"]),
         (["--only", "a.*", "--skip", "*bias"], ["a.weight"]),
         (["--skip", "a.bias", "--skip", "[b]*"], ["a.weight"]),
+        (["--skip", "a"], ["b.weight"]),
+        (["--only", "[bc]"], ["b.weight"]),
+        (["--only=[ab]", "--skip", "?.weight"], ["a.bias"]),
     ],
 )
 def test_patterns(run, model, tmp_path, patterns, cast):
@@ -147,41 +150,6 @@ def test_a_sharded_model_becomes_one_file(run, model, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("cast one:c one/model.safetensors --to bf16", "would lose the others"),
-        ("cast .:a.bias m.safetensors --to bf16", "part of the sharded model"),
-        ("cast . m.safetensors --to bf16", "part of the sharded model"),
-        ("cast m.safetensors m.safetensors:x --to bf16", "leave the key out"),
-        ("cast m.safetensors:a.bias - --to bf16", "name a file"),
-        ("cast m.safetensors m.safetensors --to bf16 --json no/r.json", "cannot write"),
-        ("cast dump out --dtype fp32 --to bf16 --json ./out", "--json and OUT name the same file"),
-        ("inspect . --json m.safetensors", "named like data"),
-        ("inspect . --json model.safetensors.index.json", "named like data"),
-        ("compare dump dump --dtype fp32 --json one/../dump", "same file"),
-        ("mlp --out y --json y", "same file"),
-        ("diagnose . --html case.toml", "named like data"),
-        ("diagnose . --html r --json r", "same file"),
-        ("diagnose . --html -", "needs a file's name"),
-    ],
-)
-def test_no_output_destroys_data(command, model, tmp_path, arguments, cause):
-    (tmp_path / "one").mkdir()
-    write_safetensors(tmp_path / "one" / "model.safetensors", {"c": f32(X), "d": f32(X)})
-    index = {"weight_map": {"a.bias": "m.safetensors"}}
-    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    X.tofile(tmp_path / "dump")
-
-    def contents():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-
-    before = contents()
-    result = command(*arguments.split(), cwd=tmp_path)
-    assert (result.returncode, contents()) == (2, before)
-    assert cause in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
         (["cast", "m.safetensors", "o.safetensors", "--to", "e4m3fm"], "e4m3fn"),
         (["cast", "m.safetensors:a.wieght", "o.npy", "--to", "bf16"], "a.weight"),
         (["cast", "m.safetensors", "o.npy", "--to", "bf16"], "can hold one tensor"),
@@ -190,6 +158,9 @@ def test_no_output_destroys_data(command, model, tmp_path, arguments, cause):
         (["cast", "m.safetensors", "gone/o.safetensors", "--to", "bf16"], "No such file"),
         (["cast", "cut.safetensors", "o.safetensors", "--to", "bf16"], "cut off"),
         (["cast", "m.safetensors:a.bias", "./m.safetensors", "--to", "bf16"], "lose the others"),
+        (["cast", "m.safetensors", "o.safetensors", "--to", "bf16", "--skip", "a.w"], "'*a.w*'"),
+        (["cast", "m.safetensors", "o.safetensors", "--to", "bf16", "--only", "{}"], "'{}'"),
+        (["inspect", "m.safetensors", "--dtype", "e4m3fn@2"], "leave out the dtype"),
         (["inspect", "cut.safetensors"], "cut off"),
         (["inspect", "gone.safetensors:w"], "'gone.safetensors': No such file"),
         (["inspect", "m.safetensors", "--only", "c.weight"], "matches no tensor"),

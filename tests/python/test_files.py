@@ -90,6 +90,27 @@ def test_a_stated_type_reads_integers_as_codes_and_checks_floats(tmp_path):
     assert "packed" in refusal(path, dtype="e2m1")
 
 
+def test_a_stated_type_reaches_each_tensor_that_it_suits(tmp_path):
+    narrow = X.astype(ml_dtypes.bfloat16)
+    others = {"real": X, "ids": np.arange(3, dtype=np.int32)}
+    np.savez(tmp_path / "d.npz", codes=narrow.view(np.int16), untyped=narrow, **others)
+    loaded = fb.load(tmp_path / "d.npz", dtype="bf16@0.5")
+    halved = narrow.astype(np.float32) / 2
+    for name, expected in (others | {"codes": halved, "untyped": halved}).items():
+        same(loaded[name], expected)
+
+    np.savez(tmp_path / "d.npz", **others)
+    same(fb.load(tmp_path / "d.npz", dtype="fp32")["ids"], others["ids"])
+    assert "dtype" in refusal(tmp_path / "d.npz", dtype="bf16")
+    assert "not [7]" in refusal(tmp_path / "d.npz", shape=7)
+
+    tensors = {"a": ("F8_E4M3", [1], b"\x40"), "b": ("F8_E4M3", [1], b"\x48")}
+    path = write_safetensors(tmp_path / "m.safetensors", tensors)
+    assert [x.item() for x in fb.load(path, dtype="e4m3fn@1/4").values()] == [0.5, 1]
+    write_safetensors(path, tensors | {"c": ("F8_E5M2", [1], b"\x40")})
+    assert "not e4m3fn" in refusal(path, dtype="e4m3fn@1/4")
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_npz(tmp_path, save):
     arrays = {"a/é:0": X, "f": np.asfortranarray(X.astype(">f8")), "m": X > 0, "e": X[:0]}
@@ -173,6 +194,14 @@ def test_sharded_model(tmp_path):
     for shard, cause in [("../two.safetensors", "outside"), ("two.safetensors", "lacks 'c'")]:
         index.write_text(json.dumps({"weight_map": {"c": shard}}))
         assert cause in refusal(index)
+
+
+def test_a_single_file_wins_over_a_stale_index(tmp_path):
+    write_safetensors(tmp_path / "old.safetensors", {"w": f32(-X)})
+    index = {"weight_map": {"w": "old.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    write_safetensors(tmp_path / "model.safetensors", {"w": f32(X)})
+    same(fb.load(tmp_path, "w"), X)
 
 
 def test_a_big_endian_dtype_is_not_read_as_little_endian(tmp_path):
@@ -296,12 +325,6 @@ def test_layout_version_1_stays_readable_and_is_what_we_write(tmp_path):
     written, metadata = read_safetensors(tmp_path / "m.safetensors")
     assert written == read_safetensors(fixture)[0]
     assert json.loads(metadata["fewbits"]) == json.loads(read_safetensors(fixture)[1]["fewbits"])
-
-
-def test_someone_elses_scale_is_an_ordinary_tensor(tmp_path):
-    tensors = {"w": ("F8_E4M3", [1], b"\x38"), "w_scale": f32(4)}
-    loaded = fb.load(write_safetensors(tmp_path / "m.safetensors", tensors))
-    assert (loaded["w"].tolist(), loaded["w_scale"].tolist()) == ([1], 4)
 
 
 @pytest.mark.parametrize(("other", "fmt"), [("w_scale", "e4m3fn@auto"), ("w_scale_2", "nvfp4")])

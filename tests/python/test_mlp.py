@@ -212,6 +212,20 @@ def test_non_finite_output_fails(command, layer, files, tmp_path):
     assert "not finite" in command("mlp", *files).stdout
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--operands", "fp16", "e2m1@8", "--tolerance", 9], "destroys the up matrix"),
+        (["--operands", "e4m3fn@2^-14", "fp16", "--tolerance", 9], "destroys the input"),
+        (["--operands", "bf16", "--output-format", "e2m1@64"], "the rms error"),
+    ],
+)
+def test_a_layer_that_its_types_destroy_fails(command, arguments, cause):
+    result = run_json(command, *SMALL, *arguments, status=1)
+    assert result["passed"] is False
+    assert cause in result["failure"]
+
+
 @pytest.mark.parametrize("operands", ["fp16", "f143@2^-2"])
 def test_standard_layer_with_half_partials(command, operands):
     result = run_json(command, "--operands", operands, "--accumulate", "ipu", "--repeat", 1)

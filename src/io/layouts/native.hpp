@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/safetensors_header.hpp"
+#include "io/stored.hpp"
+
+// Our own way to keep any format and its scales in a safetensors file. docs/files.md defines it,
+// and it is permanent.
+namespace fewbits::detail {
+
+inline constexpr const char* kScaleSuffix = "_scale";
+inline constexpr const char* kTensorScaleSuffix = "_scale_2";
+
+/// Gives the tensors the formats and scales that our metadata entry names, and removes that entry.
+TensorFile from_native_layout(TensorFile file);
+
+/// One entry of a safetensors header, still without its offsets.
+struct StoredPart {
+  std::string name;
+  StoredArray array;
+  HeaderEntry entry;
+  /// Whether the entry alone tells what the array is.
+  bool is_standard = true;
+};
+
+struct StoredParts {
+  std::vector<StoredPart> parts;
+  Metadata metadata;
+};
+
+StoredParts in_native_layout(const TensorFile& plan);
+
+/// Whether a program that ignores our metadata would take the tensor for other values.
+bool needs_native_layout(const FileTensor& tensor);
+
+}  // namespace fewbits::detail
