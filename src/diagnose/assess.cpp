@@ -1,6 +1,6 @@
 #include "diagnose/assess.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -2,7 +2,7 @@
 
 // One function for each cause. Most propose changes to the probe's node, which the search tests.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <vector>
