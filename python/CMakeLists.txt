@@ -9,7 +9,7 @@ target_link_libraries(_core PRIVATE fewbits fewbits_cli fewbits_internal Python:
 fewbits_unite(_core)
 
 function(fewbits_add_cuda_module name)
-  nanobind_add_module(${name} NB_DOMAIN fewbits NB_SUPPRESS_WARNINGS cuda/module.cpp src/gil.cpp)
+  nanobind_add_module(${name} NB_DOMAIN fewbits NB_SUPPRESS_WARNINGS cuda/module.cpp)
   target_compile_definitions(${name} PRIVATE FEWBITS_MODULE_NAME=${name})
   target_link_libraries(${name} PRIVATE fewbits_internal ${ARGN})
 endfunction()

@@ -2,31 +2,31 @@
 
 import copyreg as _copyreg
 
-from fewbits import _core, popart, testing
+from fewbits import _core, _cuda, popart, testing
 from fewbits._core import (
     Format,
     Mlp,
     Quantized,
     Stochastic,
+    block_quantize,
     choose_scale,
+    decode,
+    encode,
     geglu,
     gelu,
     instruction_set,
+    matmul,
     pack,
+    quantize,
     set_threads,
     silu,
     swiglu,
     unpack,
 )
-from fewbits._cuda import with_cuda as _with_cuda
 from fewbits._diagnosis import Comparison, Diagnosis, compare, diagnose
 from fewbits._files import load, load_quantized, save
 
-quantize = _with_cuda(_core.quantize)
-encode = _with_cuda(_core.encode)
-decode = _with_cuda(_core.decode)
-block_quantize = _with_cuda(_core.block_quantize)
-matmul = _with_cuda(_core.matmul)
+_cuda.load_back_end()
 
 # Process pools send functions by name. The type belongs to our own nanobind domain.
 _copyreg.pickle(type(gelu), lambda function: function.__name__)

@@ -27,7 +27,7 @@ class Place:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._scope.__exit__(*error)
+        self._scope.__exit__(None, None, None)
 
     def __str__(self) -> str:
         return f"cuda:{self.device} ({self.module.__name__})"
@@ -41,6 +41,9 @@ class Place:
         if dtype is None:
             raise ValueError(f"{self.module.__name__} has no {name} type; use float32")
         return self.export(self._empty(tuple(shape), dtype), "the result")
+
+    def stream(self) -> int:
+        raise NotImplementedError
 
     def upload(self, array: Any) -> Any:
         raise NotImplementedError
@@ -57,7 +60,6 @@ class _Torch(Place):
         self.module, self.device = torch, tensor.get_device()
         self._scope = torch.cuda.device(self.device)
 
-    @property
     def stream(self) -> int:
         return int(self.module.cuda.current_stream(self.device).cuda_stream)
 
@@ -80,7 +82,6 @@ class _Cupy(Place):
         self.module, self.device = cupy, array.device.id
         self._scope = cupy.cuda.Device(self.device)
 
-    @property
     def stream(self) -> int:
         return int(self.module.cuda.get_current_stream().ptr)
 

@@ -14,33 +14,62 @@ _CODED_TYPES = (
     *("float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
     *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
 )
+# kDLCPU, and the pinned memory of kDLCUDAHost and kDLROCMHost.
+_DLPACK_HOST_DEVICES = (1, 3, 11)
 # kDLCUDA and kDLCUDAManaged.
 _DLPACK_CUDA_DEVICES = (2, 13)
 
 
-def as_array(value: Any, name: str, for_writing: bool) -> tuple[NDArray[Any], str | None]:
-    """A NumPy array over the same elements, and their format where NumPy has no such type."""
+def as_array(value: Any, name: str, for_writing: bool) -> tuple[Any, str | None]:
+    """A NumPy array over the same elements, and their format where NumPy has no such type.
+
+    An object that has only DLPack is returned as it is, for the native module to import.
+    """
     if is_cuda_tensor(value):
         raise ValueError(f"{name} is a CUDA tensor, but {_why_not_cuda()}")
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
+        if for_writing:
+            prepare_to_write(value, name)
         return _from_torch(torch, value, name)
-    if np.ma.isMaskedArray(value):
-        raise TypeError(f"{name} is a masked array, whose mask would be lost; use .filled()")
-    if isinstance(value, np.ndarray):
-        array = np.asarray(value)
-    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-        array = np.from_dlpack(value)
-    elif for_writing:
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        if (device := value.__dlpack_device__()[0]) not in _DLPACK_HOST_DEVICES:
+            raise ValueError(f"{name} is on DLPack device {int(device)}; move it to the CPU")
+        return value, None
+    if for_writing and not isinstance(value, np.ndarray):
         raise TypeError(f"{name} must be an array, not {type(value).__name__}")
-    else:
-        array = np.asarray(value)
+    refuse_masks(value, name)
+    array = np.asanyarray(value)
+    refuse_masks(array, name)
+    array = np.asarray(array)
     if array.dtype.name in _CODED_TYPES:
         return array, array.dtype.name
     is_foreign = array.dtype.type.__module__ == "ml_dtypes"
     if is_foreign and "complex" not in array.dtype.name and not for_writing:
         return array.astype(np.float32), None  # Exact for its narrow integers and unsigned floats.
     return array, None
+
+
+def refuse_masks(value: Any, name: str) -> None:
+    # A Dask array shows the type of its chunks.
+    parts = value if isinstance(value, list | tuple) else [getattr(value, "_meta", value)]
+    kinds = set(map(type, parts))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; use .filled()")
+    if list in kinds or tuple in kinds:
+        for part in parts:
+            refuse_masks(part, name)
+
+
+def prepare_to_write(value: Any, name: str) -> None:
+    """Tells autograd that a tensor changes, as PyTorch's own `out=` does."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return
+    if value.is_neg():
+        raise ValueError(f"{name} is a view that negates its memory; use .resolve_neg()")
+    if not value.is_inference():
+        torch.autograd.graph.increment_version(value)
 
 
 def _from_torch(torch: Any, tensor: Any, name: str) -> tuple[NDArray[Any], str | None]:
@@ -52,6 +81,10 @@ def _from_torch(torch: Any, tensor: Any, name: str) -> tuple[NDArray[Any], str |
 
 def torch_codes(torch: Any, tensor: Any, name: str) -> tuple[Any, str | None]:
     """A tensor over the same elements, and their format where NumPy has no such type."""
+    if tensor.is_nested or tensor.layout != torch.strided:
+        raise TypeError(f"{name} is sparse or nested; make it a dense tensor")
+    if tensor.is_complex() or tensor.is_quantized:
+        raise TypeError(f"{name} must hold real numbers of at most 64 bits, not {tensor.dtype}")
     tensor = tensor.detach().resolve_neg()
     dtype = str(tensor.dtype).removeprefix("torch.")
     if dtype.endswith("_x2"):
@@ -91,7 +124,8 @@ def type_text(value: object, name: str) -> str:
         return np.dtype(value).name
     if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
         return str(value).removeprefix("torch.")
-    raise TypeError(f"{name} must be a text such as 'e4m3fn', a Format or a dtype, not {value!r}")
+    shown = type(value).__name__ if hasattr(value, "shape") else repr(value)
+    raise TypeError(f"{name} must be a text such as 'e4m3fn', a Format or a dtype, not {shown}")
 
 
 def ml_dtype(format_text: str) -> np.dtype[Any]:

@@ -13,6 +13,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "dlpack.hpp"
 
 namespace fewbits::python {
 namespace {
@@ -60,6 +61,15 @@ View view_of(nb::handle array, const ElementType& type) {
   return view;
 }
 
+/// NumPy's own import refuses bfloat16 and FP8, so floats come as their codes.
+std::pair<nb::object, ElementType> unwrap_dlpack(nb::handle object, const char* name) {
+  auto [tensor, is_writable, is_boolean] = import_dlpack(object, nb::none(), name);
+  const ElementType type = tensor.type;
+  if (type.kind == Kind::coded) tensor.type = {Kind::unsigned_integer, type.bytes};
+  const nb::object array = to_numpy(tensor, is_writable).object;
+  return {is_boolean ? array.attr("view")("bool") : array, type};
+}
+
 /// A NumPy array over the object's elements, and what they are.
 std::pair<nb::object, ElementType> unwrap(nb::handle object, const char* name, bool for_writing) {
   if (PyArray_CheckExact(object.ptr())) {
@@ -67,6 +77,7 @@ std::pair<nb::object, ElementType> unwrap(nb::handle object, const char* name, b
   }
   const nb::object pair = call_interop("as_array", {object, nb::str(name), nb::bool_(for_writing)});
   const nb::object array = pair[0];
+  if (!PyArray_Check(array.ptr())) return unwrap_dlpack(array, name);
   if (!pair[1].is_none()) {
     return {array, ElementType::coded(Format::parse(nb::cast<std::string>(pair[1])))};
   }
@@ -104,6 +115,8 @@ void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
+bool is_numpy_array(nb::handle object) { return PyArray_Check(object.ptr()); }
+
 Input input(nb::handle object, const char* name) {
   auto [array, type] = unwrap(object, name, false);
   auto view = view_of<TensorView>(array, type);
@@ -127,9 +140,22 @@ Output new_array(const ElementType& type, const Shape& shape) {
 }
 
 Output output(nb::handle out) {
-  const auto [array, type] = unwrap(out, "out", true);
+  auto [array, type] = unwrap(out, "out", true);
   if (!PyArray_ISWRITEABLE(as_numpy(array))) detail::fail("out is read-only");
-  return {{nb::borrow(out)}, view_of<MutableView>(array, type)};
+  auto view = view_of<MutableView>(array, type);
+  for (std::size_t axis = 0; axis < view.strides.size(); ++axis) {
+    if (view.strides[axis] == 0 && view.shape[axis] > 1 && view.size() > 0) {
+      detail::fail("out is broadcast along axis {}, so its elements share memory; copy it", axis);
+    }
+  }
+  return {{nb::borrow(out)}, std::move(view), std::move(array)};
+}
+
+void require_dtype(const ElementType& dtype, const Output& result) {
+  if (dtype != result.view.type && dtype != ElementType::of<float>()) {
+    detail::fail("dtype is {}, but out holds {}; leave one out", dtype.to_string(),
+                 result.view.type.to_string());
+  }
 }
 
 Output output_or_new(nb::handle out, const ElementType& type, const Shape& shape) {

@@ -23,9 +23,13 @@ struct Input {
 struct Output {
   NdArray array;
   MutableView view;
+  /// Keeps the view valid, where `array` is not itself a NumPy array.
+  nb::object owner{};
 };
 
 void import_numpy();
+
+bool is_numpy_array(nb::handle object);
 
 /// Takes NumPy and ml_dtypes arrays, CPU tensors and anything array-like, without converting a
 /// value. Raises TypeError, naming the argument, for anything but real numbers.
@@ -42,6 +46,9 @@ Output output(nb::handle out);
 
 /// The caller's `out=` array, or a new one if that is None.
 Output output_or_new(nb::handle out, const ElementType& type, const Shape& shape);
+
+/// Throws Error if `dtype=` was given, and the caller's `out=` holds another type.
+void require_dtype(const ElementType& dtype, const Output& result);
 
 /// A NumPy array that shares the tensor's elements.
 NdArray to_numpy(const Tensor& tensor, bool writable = true);

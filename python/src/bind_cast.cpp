@@ -2,53 +2,42 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
-#include "core/fail.hpp"
 #include "fewbits/cast.hpp"
 #include "number_types.hpp"
+#include "place.hpp"
 #include "rounding.hpp"
 
 namespace fewbits::python {
 namespace {
 
-/// A `scale=` argument. `owner` keeps a tensor of scales alive.
-std::optional<Scale> scale_of(const ArrayLike& scale, nb::object& owner) {
-  if (scale.is_none()) return std::nullopt;
-  if (PyFloat_Check(scale.object.ptr())) return PyFloat_AsDouble(scale.object.ptr());
-  Input scales = input(scale.object, "scale");
-  owner = std::move(scales.owner);
-  return std::move(scales.view);
-}
-
 template <bool Encodes>
 NdArray cast(const ArrayLike& x, const NumberTypeLike& fmt, const ArrayLike& scale,
              const RoundingLike& rounding, const OverflowLike& overflow, const NdArray& out) {
-  const Input values = input(x.object, "x");
+  Place place{{"x", x.object}, {"scale", scale.object}, {"out", out.object}};
+  const Input values = place.input(x.object, "x");
   const NumberType type = number_type(fmt.object, "fmt");
-  nb::object scale_owner;
-  const CastOptions options{.scale = scale_of(scale, scale_owner),
-                            .rounding = rounding_of(rounding.object),
+  const CastOptions options{.scale = place.scale(scale.object),
+                            .rounding = place.rounding(rounding.object),
                             .overflow = overflow_of(overflow.object)};
   const ElementType real =
       values.view.type == ElementType::of<double>() ? values.view.type : ElementType::of<float>();
-  const Output result = output_or_new(
+  const Output result = place.output_or_new(
       out.object, Encodes ? ElementType::codes_of(type.format) : real, values.view.shape);
-  without_gil([&] { (Encodes ? encode : quantize)(values.view, result.view, type, options); });
+  place.run(Encodes ? &encode : &quantize, Encodes ? &CudaBackEnd::encode : &CudaBackEnd::quantize,
+            values.view, result.view, type, options);
   return result.array;
 }
 
 NdArray decode_codes(const ArrayLike& codes, const NumberTypeLike& fmt, const ArrayLike& scale,
                      const NumberTypeLike& dtype, const NdArray& out) {
-  const Input source = input(codes.object, "codes");
+  Place place{{"codes", codes.object}, {"scale", scale.object}, {"out", out.object}};
+  const Input source = place.input(codes.object, "codes");
   const NumberType type = number_type(fmt.object, "fmt");
-  nb::object scale_owner;
-  const DecodeOptions options{.scale = scale_of(scale, scale_owner)};
+  const DecodeOptions options{.scale = place.scale(scale.object)};
   const ElementType real = float_type(dtype);
-  const Output result = output_or_new(out.object, real, source.view.shape);
-  if (real != result.view.type && real != ElementType::of<float>()) {
-    detail::fail("dtype is {}, but out holds {}; leave one out", real.to_string(),
-                 result.view.type.to_string());
-  }
-  without_gil([&] { decode(source.view, result.view, type, options); });
+  const Output result = place.output_or_new(out.object, real, source.view.shape);
+  require_dtype(real, result);
+  place.run(&decode, &CudaBackEnd::decode, source.view, result.view, type, options);
   return result.array;
 }
 

@@ -7,6 +7,7 @@
 #include "fewbits/mlp.hpp"
 #include "number_types.hpp"
 #include "operands.hpp"
+#include "place.hpp"
 
 namespace fewbits::python {
 namespace {
@@ -29,10 +30,10 @@ OperandTypes operand_types(const OperandTypesLike& types) {
 }
 
 // Sets `view` unless the argument is None. The result keeps the elements alive.
-nb::object optional_input(const ArrayLike& argument, const char* name,
+nb::object optional_input(Place& place, const ArrayLike& argument, const char* name,
                           std::optional<TensorView>& view) {
   if (argument.is_none()) return {};
-  Input given = input(argument.object, name);
+  Input given = place.input(argument.object, name);
   view = std::move(given.view);
   return std::move(given.owner);
 }
@@ -43,10 +44,15 @@ NdArray multiply(const OperandLike& a, const OperandLike& b, const ArrayLike& c,
   MatmulOptions options{.operands = operand_types(operands),
                         .accumulate = Accumulator::parse(accumulate),
                         .output = number_type(output.object, "output")};
+  Place place{{"a", a.object}, {"b", b.object}, {"c", c.object}, {"bias", bias.object}};
+  const nb::object c_owner = optional_input(place, c, "c", options.c);
+  const nb::object bias_owner = optional_input(place, bias, "bias", options.bias);
+  if (place.is_gpu()) {
+    return Place::to_python(place.run_on_gpu(&CudaBackEnd::matmul, place.operand(a.object, "a"),
+                                             place.operand(b.object, "b"), options));
+  }
   const OperandInput left = operand_input(a.object, "a");
   const OperandInput right = operand_input(b.object, "b");
-  const nb::object c_owner = optional_input(c, "c", options.c);
-  const nb::object bias_owner = optional_input(bias, "bias", options.bias);
   return to_numpy(without_gil([&] { return matmul(left.operand, right.operand, options); }));
 }
 
@@ -60,8 +66,9 @@ void construct_mlp(Mlp* self, const OperandLike& w_up, const OperandLike& w_down
                      .output = number_type(output.object, "output")};
   const OperandInput up = operand_input(w_up.object, "w_up");
   const OperandInput down = operand_input(w_down.object, "w_down");
-  const nb::object b_up_owner = optional_input(b_up, "b_up", options.b_up);
-  const nb::object b_down_owner = optional_input(b_down, "b_down", options.b_down);
+  Place host({});
+  const nb::object b_up_owner = optional_input(host, b_up, "b_up", options.b_up);
+  const nb::object b_down_owner = optional_input(host, b_down, "b_down", options.b_down);
   std::optional<OperandInput> gate;
   if (!w_gate.is_none()) {
     options.w_gate = gate.emplace(operand_input(w_gate.object, "w_gate")).operand;

@@ -15,6 +15,7 @@
 #include "fewbits/choose_scale.hpp"
 #include "fewbits/packing.hpp"
 #include "number_types.hpp"
+#include "place.hpp"
 #include "quant/chosen_scales.hpp"
 #include "rounding.hpp"
 
@@ -58,6 +59,7 @@ void construct_quantized(Quantized* self, const ArrayLike& codes, const NumberTy
 
 NdArray dequantize(const Quantized& self, const NumberTypeLike& dtype, const NdArray& out) {
   const Output result = output_or_new(out.object, float_type(dtype), self.shape());
+  require_dtype(float_type(dtype), result);
   without_gil([&] { self.dequantize(result.view); });
   return result.array;
 }
@@ -130,15 +132,21 @@ void bind_class(nb::module_& module) {
       });
 }
 
-Quantized quantize_blocks(const ArrayLike& x, const NumberTypeLike& fmt, int axis,
-                          std::string_view scale_rule, const RoundingLike& rounding) {
-  const Input values = input(x.object, "x");
+nb::typed<nb::object, Quantized> quantize_blocks(const ArrayLike& x, const NumberTypeLike& fmt,
+                                                 int axis, std::string_view scale_rule,
+                                                 const RoundingLike& rounding) {
+  Place place{{"x", x.object}};
+  const Input values = place.input(x.object, "x");
   const NumberType type = number_type(fmt.object, "fmt");
   const BlockOptions options{
       .axis = axis,
       .scale_rule = detail::parse_name(detail::kScaleRuleNames, scale_rule, "scale rule"),
-      .rounding = rounding_of(rounding.object)};
-  return without_gil([&] { return block_quantize(values.view, type, options); });
+      .rounding = place.rounding(rounding.object)};
+  if (place.is_gpu()) {
+    return Place::to_python(
+        place.run_on_gpu(&CudaBackEnd::block_quantize, values.view, type, options));
+  }
+  return nb::cast(without_gil([&] { return block_quantize(values.view, type, options); }));
 }
 
 using Axes = std::optional<std::variant<int, std::vector<int>>>;

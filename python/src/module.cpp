@@ -7,6 +7,7 @@
 #include "command.hpp"
 #include "fewbits/error.hpp"
 #include "fewbits/runtime.hpp"
+#include "place.hpp"
 
 namespace fewbits::python {
 namespace {
@@ -59,4 +60,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_files(module);
   bind_diagnosis(module);
   bind_shards(module);
+  bind_place(module);
 }

@@ -1,10 +1,6 @@
 """CUDA tensors through the package's functions: pretend ones, and real ones in a CUDA build."""
 
 import gc
-import importlib
-import inspect
-import re
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,10 +22,7 @@ def gpu(request, monkeypatch, require, skip_without):
     """The package's functions, with `put` and `get` to move NumPy arrays to the GPU and back."""
     pretend = request.param in PRETEND
     if pretend:
-        monkeypatch.setitem(sys.modules, "fewbits._cuda_core", pretend_gpu.native)
-        monkeypatch.setattr(_cuda, "has_cuda_back_end", lambda: True)
-        calls = importlib.import_module("fewbits._cuda_calls")
-        monkeypatch.setattr(calls, "_native", pretend_gpu.native)
+        _core._use_cuda(pretend_gpu.native.back_end)
     if request.param.endswith("torch"):
         torch = require("torch")
         if pretend:
@@ -40,7 +33,7 @@ def gpu(request, monkeypatch, require, skip_without):
     else:
         cupy = pretend_gpu.install_cupy(monkeypatch) if pretend else require("cupy")
         put, get = cupy.asarray, lambda array: array.get()
-    functions = {name: _cuda.with_cuda(getattr(_core, name)) for name in FUNCTIONS}
+    functions = {name: getattr(fb, name) for name in FUNCTIONS}
 
     def same(tensor, expected):
         assert _interop.is_cuda_tensor(tensor)
@@ -48,7 +41,9 @@ def gpu(request, monkeypatch, require, skip_without):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         assert actual.tobytes() == expected.tobytes()
 
-    return SimpleNamespace(put=put, get=get, same=same, **functions)
+    yield SimpleNamespace(put=put, get=get, same=same, **functions)
+    _core._use_cuda(None)
+    _cuda.load_back_end()
 
 
 def normal(*shape, seed=0):
@@ -155,7 +150,7 @@ def test_errors(gpu):
         (ValueError, "run exact on the CPU", lambda: gpu.matmul(x, x, accumulate="exact")),
         (TypeError, "real numbers", lambda: gpu.encode(gpu.put(host * 1j), "fp16")),
         (TypeError, "rounding must be", lambda: gpu.encode(x, "fp16", rounding=3)),
-        (TypeError, "no argument but", lambda: gpu.encode(host, x)),
+        (TypeError, "fmt must be", lambda: gpu.encode(host, x)),
         (TypeError, "from_dlpack", lambda: gpu.encode(pretend_gpu.ForeignArray(), "fp16")),
     ]:
         with pytest.raises(error, match=words):
@@ -171,35 +166,38 @@ def test_tensors_on_two_gpus_are_refused(gpu):
 
 
 @only_pretend
-def test_host_arguments_still_take_the_native_function(gpu):
+def test_host_arguments_still_run_on_the_host(gpu):
     x = normal(9)
     assert np.array_equal(gpu.quantize(x, "e5m2", scale=np.float32(2)), fb.quantize(x, "e5m2@2"))
-    for name in FUNCTIONS:
-        on_gpu = getattr(sys.modules["fewbits._cuda_calls"], name)
-        native = getattr(_core, name).__doc__.splitlines()[0]
-        assert list(inspect.signature(on_gpu).parameters) == re.findall(r"(\w+): ", native)
+    assert np.array_equal(gpu.matmul([1, 2], [3, 4]), 11)
+
+
+@only_torch
+def test_out_on_a_gpu_bumps_its_version(gpu):
+    x = gpu.put(normal(9))
+    before = x._version
+    gpu.quantize(x, "e5m2", out=x)
+    assert x._version > before
 
 
 @only_pretend
 @pytest.mark.parametrize(("built", "advice"), [(False, "FEWBITS_CUDA=ON"), (True, "on the CPU")])
 def test_the_cpu_functions_never_copy_a_cuda_tensor(gpu, monkeypatch, built, advice):
     monkeypatch.setattr(_interop, "has_cuda_back_end", lambda: built)
+    if not built:
+        _core._use_cuda(None)
     for x in (gpu.put(normal(3)), pretend_gpu.ForeignArray()):
-        for call in (_core.gelu, lambda x: _core.quantize(x, "fp16")):
+        for call in (fb.gelu, lambda x: fb.quantize(x, "fp16"))[: 1 if built else 2]:
             with pytest.raises(ValueError, match=f"x is a CUDA tensor, but .*{advice}"):
                 call(x)
 
 
-def test_a_build_without_cuda_pays_nothing(monkeypatch):
-    monkeypatch.setattr(_cuda, "has_cuda_back_end", lambda: False)
-    assert _cuda.with_cuda(_core.quantize) is _core.quantize
-
-
-def test_a_build_with_cuda_routes_the_packages_functions(python):
-    code = f"""
-import sys, _cuda_on_host
-sys.modules["fewbits._cuda_core"] = _cuda_on_host
+def test_a_build_with_cuda_loads_its_back_end(python, request):
+    code = """
+import sys, pytest, pretend_gpu
+sys.modules["fewbits._cuda_core"] = pretend_gpu.native
 import fewbits as fb
-print(*(getattr(fb, name).__wrapped__ is getattr(fb._core, name) for name in {FUNCTIONS}))
+cupy = pretend_gpu.install_cupy(pytest.MonkeyPatch())
+print(fb.quantize(cupy.asarray([2.6]), "e2m1").get())
 """
-    assert python("-c", code).split() == ["True"] * len(FUNCTIONS)
+    assert python("-c", code, cwd=request.path.parent).strip() == "[3.]"
