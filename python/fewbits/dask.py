@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+import re
 import secrets
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import dask.array as da
@@ -12,6 +14,8 @@ from numpy.typing import NDArray
 
 import fewbits as fb
 from fewbits import _core
+from fewbits._dask_graph import read_again
+from fewbits._interop import refuse_masks
 from fewbits._types import NumberType
 
 __all__ = ["quantize"]
@@ -29,6 +33,18 @@ def _runs(origin: _Index, chunk: _Index, whole: _Index) -> Iterator[tuple[_Index
         yield index, first
 
 
+def _with_whole_index(message: str, origin: _Index, leading: _Index) -> str:
+    """An error about the part `leading` of a chunk, with its index counted in the whole array."""
+
+    def shifted(found: re.Match[str]) -> str:
+        index = (*leading, *map(int, found[1].split(",")))
+        if len(index) != len(origin):
+            return found[0]
+        return f"at {[int(start) + step for start, step in zip(origin, index, strict=True)]}"
+
+    return re.sub(r"at \[([\d, ]+)\]", shifted, message)
+
+
 @dataclasses.dataclass(frozen=True)
 class _ChunkCast:
     fmt: NumberType
@@ -38,22 +54,35 @@ class _ChunkCast:
     dtype: np.dtype[Any]
 
     def __call__(
-        self, x: Any, scale: Any, random: Any, largest: Any, block_info: Any = None
+        self, x: Any, scale: Any, random: Any, largest: Any, extremes: Any, block_info: Any = None
     ) -> NDArray[Any]:
-        x, out = np.asarray(x), np.empty(np.shape(x), self.dtype)
+        refuse_masks(x, "x")
+        x = np.asarray(x)
+        origin = tuple(start for start, _ in block_info[0]["array-location"])
+        parts: Iterable[tuple[_Index, int]] = [((), 0)]
+        if isinstance(self.rounding, dict) and random is None and x.size:
+            parts = _runs(origin, x.shape, block_info[0]["shape"])
+        own = tuple(map(slice, x.shape))
+        if extremes is not None:
+            # A piece of a row that ends with the whole row's extremes gets that row's scale.
+            x = np.concatenate([x, extremes], -1)
+            if random is not None:
+                random = np.concatenate([random, np.zeros_like(random, shape=extremes.shape)], -1)
+        out = np.empty(x.shape, self.dtype)
+        for index, first in parts:
+            part: Any = (*index, ...)
+            part_scale = scale[part] if np.ndim(scale) else scale
+            try:
+                self._cast(x[part], part_scale, self._rounding(first, random), largest, out[part])
+            except ValueError as error:
+                raise ValueError(_with_whole_index(str(error), origin, index)) from None
+        return np.asarray(out[own], order="C")
+
+    def _rounding(self, first: int, random: Any) -> str | fb.Stochastic | None:
         if not isinstance(self.rounding, dict):
-            self._cast(x, scale, self.rounding, largest, out)
-        elif random is not None:
-            self._cast(x, scale, fb.Stochastic(**self.rounding, random=random), largest, out)
-        elif x.size:
-            origin = tuple(start for start, _ in block_info[0]["array-location"])
-            for index, first in _runs(origin, x.shape, block_info[0]["shape"]):
-                offset = (self.rounding["offset"] + first) % 2**64
-                rounding = fb.Stochastic(**self.rounding | {"offset": offset})
-                part: Any = (*index, ...)
-                part_scale = scale[part] if np.ndim(scale) else scale
-                self._cast(x[part], part_scale, rounding, largest, out[part])
-        return out
+            return self.rounding
+        offset = (self.rounding["offset"] + first) % 2**64
+        return fb.Stochastic(**self.rounding | {"offset": offset}, random=random)
 
     def _cast(self, x: Any, scale: Any, rounding: Any, largest: Any, out: NDArray[Any]) -> None:
         if largest is None:
@@ -78,6 +107,23 @@ def _largest_magnitude(x: da.Array) -> da.Array:
     return da.reduction(x, of_chunk, np.max, dtype=np.float64)
 
 
+def _row_extremes(x: da.Array) -> da.Array:
+    """The least and the greatest of 0 and each row's finite values, in x's own type."""
+
+    def of_chunk(chunk: Any, **_: Any) -> NDArray[Any]:
+        values = np.asarray(chunk)
+        options: Any = {"axis": -1, "initial": 0, "where": np.isfinite(values)}
+        return np.stack([values.min(**options), values.max(**options)], -1)
+
+    return da.reduction(x, of_chunk, of_chunk, -1, keepdims=True, dtype=x.dtype, output_size=2)
+
+
+def _in_whole_blocks(x: da.Array, block: int) -> da.Array:
+    """The same array, with chunks that end along the last axis where blocks do."""
+    ends = {min(-(-int(end) // block) * block, x.shape[-1]) for end in np.cumsum(x.chunks[-1])}
+    return x.rechunk({x.ndim - 1: tuple(np.diff([0, *sorted(ends)]).tolist())})
+
+
 def quantize(
     x: Any,
     fmt: NumberType,
@@ -87,17 +133,16 @@ def quantize(
     overflow: str | None = None,
 ) -> da.Array:
     """`fewbits.quantize` on a Dask array, lazily. `scale` may be a Dask array too."""
+    refuse_masks(x, "x")
+    refuse_masks(scale, "scale")
     x = da.asarray(x)
     if np.isnan(x.size):
         raise ValueError("the chunk sizes of x are unknown; call x.compute_chunk_sizes() first")
     row_block, needs_largest, is_stochastic, seed = _core._type_traits(fmt)
-    if row_block and x.ndim:
-        # Chunks of the last axis must end where blocks do.
-        length = x.shape[-1]
-        ends = {
-            min(-(-int(end) // row_block) * row_block, length) for end in np.cumsum(x.chunks[-1])
-        }
-        x = x.rechunk({x.ndim - 1: tuple(np.diff([0, *sorted(ends)]).tolist())})
+    cuts_blocks = bool(row_block and x.ndim and x.numblocks[-1] > 1)
+    cuts_rows = cuts_blocks and row_block > sys.maxsize  # One scale for a row of any length.
+    if cuts_blocks and not cuts_rows:
+        x = _in_whole_blocks(x, row_block)
 
     if rounding is None and is_stochastic:
         rounding = fb.Stochastic(seed)
@@ -119,11 +164,16 @@ def quantize(
         rounding=None if isinstance(rounding, fb.Stochastic) else rounding,
         overflow=overflow,
     ).dtype
+    largest = _largest_magnitude(x) if needs_largest else None
+    extremes = _row_extremes(x) if cuts_rows else None
+    random = _chunked_like(x, random)
+    if (measured := extremes if largest is None else largest) is not None:
+        # Or every chunk would wait in memory until the last one had been measured.
+        x = read_again(x, measured)
+        random = read_again(random, measured) if isinstance(random, da.Array) else random
     return da.map_blocks(
         _ChunkCast(fmt, settings, overflow, dtype),
-        x,
-        _chunked_like(x, scale),
-        _chunked_like(x, random),
-        _largest_magnitude(x) if needs_largest else None,
+        *(x, _chunked_like(x, scale), random, largest, extremes),
+        chunks=x.chunks,
         meta=np.empty((0,) * x.ndim, dtype),
     )

@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ CASTS = [
     ("e5m2", {"rounding": fb.Stochastic(bits=2, random=np.arange(100) % 4), "scale": 0.3}),
     ("e4m3fn@auto", {"rounding": fb.Stochastic(2)}),
     ("e4m3fn@auto-row", {"rounding": "up"}),
+    ("e2m3@auto-row", {"rounding": fb.Stochastic(5)}),
+    ("e2m3@auto-row", {"rounding": fb.Stochastic(bits=2, random=np.arange(100) % 4)}),
     ("mxfp4", {"rounding": fb.Stochastic(3)}),
     ("nvfp4,rounding=stochastic,seed=4", {}),
 ]
@@ -64,6 +67,43 @@ def test_wrong_arguments_are_reported_at_once(da, quantize):
         quantize(x[x > 0], "fp16")
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint64, np.float16, np.float64])
+def test_row_scales_of_any_type_and_beside_values_that_are_not_finite(da, quantize, dtype):
+    x = np.array([[-128, 3, 5, 7], [1, 2, 3, 99]]).astype(dtype)
+    if x.dtype.kind == "f":
+        x[1, :2] = np.nan, np.inf
+    lazy = quantize(da.from_array(x, chunks=1), "e5m2@auto-row")
+    assert_same_bits(lazy.compute(), fb.quantize(x, "e5m2@auto-row"))
+
+
+@pytest.mark.parametrize("fmt", ["e4m3fn@auto", "e4m3fn@auto-row", "nvfp4"])
+@pytest.mark.parametrize("shape", [(64, 1), (1, 64)])
+def test_memory_does_not_grow_with_the_array(da, quantize, fmt, shape):
+    x = da.random.default_rng(0).random((256 * shape[0], 256 * shape[1]), chunks=256)
+    total = quantize(x.rechunk(256 if shape[0] > 1 else (256, 128))[1:], fmt).sum()
+    tracemalloc.start()
+    total.compute(scheduler="threads", num_workers=2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 3
+
+
+@pytest.mark.parametrize("rounding", [None, fb.Stochastic(0)])
+def test_an_errors_index_counts_in_the_whole_array(da, quantize, rounding):
+    x = X.copy()
+    x[4, 5, 80] = np.nan
+    with pytest.raises(ValueError, match=r"at \[4, 5, 80\] is NaN"):
+        quantize(da.from_array(x, chunks=CHUNKS[2]), "e2m1", rounding=rounding).compute()
+
+
+def test_a_mask_is_refused(da, quantize):
+    masked = np.ma.masked_greater(X, 1)
+    undeclared = da.from_array(X).map_blocks(np.ma.masked_greater, 1, meta=X[:0, :0, :0])
+    for x in (masked, da.from_array(masked), undeclared):
+        with pytest.raises(TypeError, match="mask would be lost"):
+            quantize(x, "fp16").compute()
+
+
 def test_two_worker_processes_give_the_bits_of_one_call(da, quantize, require):
     distributed = require("distributed")
     cluster = distributed.LocalCluster(
@@ -74,6 +114,9 @@ def test_two_worker_processes_give_the_bits_of_one_call(da, quantize, require):
         for fmt, options in [*CASTS[1::2], (fb.Format(3, 4), {"rounding": fb.Stochastic(5)})]:
             lazy = quantize(da.from_array(X, chunks=CHUNKS[2]), fmt, **options)
             assert_same_bits(lazy.compute(), fb.quantize(X, fmt, **options))
+        held = (da.from_array(X, chunks=CHUNKS[2]) + 0).persist()
+        for x in (held, held * 1, held.rechunk(3, method="p2p").rechunk(50)):
+            assert_same_bits(quantize(x, "nvfp4").compute(), fb.quantize(X, "nvfp4"))
 
 
 def largest_rounded(count):
