@@ -1,4 +1,4 @@
-"""The perplexity of distilgpt2 on a short text, with its linear layers in several formats.
+"""The perplexity of distilgpt2 on a short text, with its weights' products in several formats.
 
 Needs PyTorch and transformers. Usage: python examples/perplexity.py [TEXT_FILE]
 """

@@ -1,4 +1,3 @@
-import copy
 import pickle
 
 import ml_dtypes
@@ -92,73 +91,6 @@ def test_linear_uses_the_accumulator(torch, fbt, device, expected):
     assert device in repr(layer)
 
 
-def test_emulate_swaps_layers_and_is_undone(torch, fbt):
-    nn = torch.nn
-    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Sequential(nn.Linear(16, 4)))
-    x = torch.randn(3, 8)
-    before, keys = model(x), list(model.state_dict())
-    first = model[0]
-    hidden = (to_fp8(torch, x) @ to_fp8(torch, first.weight).T + first.bias).relu()
-    with fbt.emulate(model, operands="e4m3fn", skip="2") as emulation:
-        assert emulation.layers == ["0"]
-        assert isinstance(first, fbt.Linear)
-        assert list(model.state_dict()) == keys
-        with fbt.emulate(model, operands="e5m2"):
-            assert not torch.allclose(model(x), model[2](hidden), atol=1e-3)
-        torch.testing.assert_close(copy.deepcopy(model)(x), model[2](hidden))
-    assert type(first) is nn.Linear
-    assert torch.equal(model(x), before)
-
-
-def test_emulate_reaches_into_a_fused_transformer_layer_and_says_what_it_cannot(torch, fbt):
-    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
-    x = torch.randn(1, 3, 8)
-    with torch.no_grad():
-        before = layer(x)
-        with pytest.warns(UserWarning, match="MultiheadAttention"):
-            emulation = fbt.emulate(layer, operands="e2m1")
-        assert emulation.layers == ["linear1", "linear2"]
-        assert not torch.allclose(layer(x), before, atol=1e-3)
-
-
-@pytest.mark.filterwarnings("ignore:layers of type", "ignore:.*nested tensors")
-def test_emulate_an_encoder_with_a_padding_mask(torch, fbt):
-    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    model = torch.nn.TransformerEncoder(layer, 2).eval()
-    x, padding = torch.randn(2, 3, 8), torch.tensor([[False, False, True], [False] * 3])
-    with torch.no_grad():
-        with fbt.emulate(model):
-            emulated = model(x, src_key_padding_mask=padding)
-        assert model.use_nested_tensor
-        plain = model(x, src_key_padding_mask=padding)
-    torch.testing.assert_close(emulated[~padding], plain[~padding])
-
-
-def test_emulate_warns_of_layers_that_would_ignore_it(torch, fbt):
-    nn = torch.nn
-    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.LazyLinear(2))
-    model[1].forward = model[1].forward
-    with pytest.warns(UserWarning, match="LazyLinear, Linear keep"):
-        assert fbt.emulate(model, operands="e2m1").layers == ["0"]
-
-
-def test_emulations_are_undone_last_first(torch, fbt):
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2))
-    first, second = fbt.emulate(model), fbt.emulate(model)
-    with pytest.raises(RuntimeError, match="undo that first"):
-        first.undo()
-    second.undo()
-    first.undo()
-    assert type(model[0]) is torch.nn.Linear
-
-
-def test_an_emulated_conv1d_can_be_pickled(torch, fbt, require):
-    layer = require("transformers.pytorch_utils").Conv1D(4, 8)
-    x = torch.randn(3, 8)
-    fbt.emulate(layer, operands="e5m2")
-    assert torch.equal(pickle.loads(pickle.dumps(layer))(x), layer(x))
-
-
 @pytest.mark.parametrize("seed", ["", ",seed=3"])
 def test_the_backward_pass_sees_the_draws_of_the_forward_pass(torch, fbt, seed):
     identity, b = torch.eye(16, requires_grad=True), torch.randn(16, 16)
@@ -172,20 +104,185 @@ def test_a_wrong_gradient_type_is_reported_at_once(torch, fbt):
         fbt.quantize(torch.ones(2), "fp16", grad_fmt="e5n2")
 
 
+STOCHASTIC = "e4m3fn,rounding=stochastic"
+
+
+def stochastic_calls(torch, fbt):
+    layer = fbt.Linear(16, 16, operands=f"{STOCHASTIC},seed=1")
+    w = layer.weight.detach()
+    return [
+        lambda x: fbt.quantize(x, STOCHASTIC),
+        lambda x: fbt.quantize(x, "e4m3fn", rounding="stochastic"),
+        lambda x: fbt.quantize(x, "e4m3fn", rounding=fb.Stochastic(bits=4)),
+        lambda x: fbt.matmul(x, w, operands=STOCHASTIC),
+        lambda x: fbt.matmul(x, w, accumulate="bf16/1, Rounding=Stochastic"),
+        lambda x: fbt.matmul(x, w, output=STOCHASTIC),
+        layer,
+    ]
+
+
+def test_draws_are_new_at_each_call_and_follow_manual_seed(torch, fbt):
+    x = torch.randn(8, 16)
+    for call in stochastic_calls(torch, fbt):
+        torch.manual_seed(5)
+        first, second = call(x), call(x)
+        torch.manual_seed(5)
+        assert torch.equal(call(x), first)
+        assert not torch.equal(first, second)
+
+
+def test_a_stated_seed_gives_a_function_the_bits_of_its_namesake(torch, fbt):
+    x, fmt, state = torch.randn(16, 16), f"{STOCHASTIC},seed=9", torch.get_rng_state()
+    assert np.array_equal(fbt.quantize(x, fmt), fb.quantize(x, fmt))
+    assert np.array_equal(fbt.matmul(x, x, operands=fmt), fb.matmul(x, x, operands=fmt))
+    for rounding in (fb.Stochastic(3, offset=7), fb.Stochastic(bits=2, random=np.arange(16) % 4)):
+        options = {"rounding": rounding, "scale": np.linspace(0.1, 1, 16)}
+        assert np.array_equal(fbt.quantize(x, "e2m3", **options), fb.quantize(x, "e2m3", **options))
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_repeats_the_draws(torch, fbt, require, reentrant):
+    checkpoint = require("torch.utils.checkpoint").checkpoint
+    x, factor = torch.randn(8, 16), torch.ones(8, 16, requires_grad=True)
+    for call in stochastic_calls(torch, fbt):
+        factor.grad = None
+        y = checkpoint(lambda f, call=call: call(x) * f, factor, use_reentrant=reentrant)
+        y.sum().backward()
+        assert torch.equal(factor.grad, y)
+
+
+def test_vmap_gives_each_sample_its_own_scales_and_obeys_randomness(torch, fbt):
+    x, w = torch.randn(3, 4, 16), torch.randn(16, 5)
+
+    def layer(x):
+        return fbt.matmul(fbt.quantize(x, "e5m2@auto"), w, bias=w[0], operands="e2m3@auto")
+
+    assert torch.equal(torch.vmap(layer, 1)(x), torch.stack([layer(row) for row in x.unbind(1)]))
+    assert torch.vmap(layer)(x[:0]).shape == (0, 4, 5)
+    for randomness, are_equal in [("same", True), ("different", False)]:
+        cast = torch.vmap(lambda x: fbt.quantize(x, STOCHASTIC), randomness=randomness)
+        assert torch.equal(*cast(x[0].expand(2, 4, 16))) == are_equal
+
+
+def test_function_transforms_see_the_cast_weights(torch, fbt):
+    x, w = torch.randn(16), torch.randn(16, 5)
+    cast = to_fp8(torch, w)
+
+    def layer(x, w=w):
+        return fbt.matmul(fbt.quantize(x, "e4m3fn"), w, bias=w[0], operands="e4m3fn")
+
+    assert torch.equal(torch.func.jacrev(layer)(x), cast.T)
+    assert torch.equal(torch.func.jacfwd(layer)(x), cast.T)
+    hessian = torch.func.hessian(lambda x: layer(x).square().sum())(x)
+    torch.testing.assert_close(hessian, 2 * cast @ cast.T)
+    rows = torch.randn(3, 16)
+    each = torch.vmap(torch.func.grad(lambda w, x: layer(x, w)[1]), (None, 0))(w, rows)
+    assert torch.equal(each[:, 1:, 1], to_fp8(torch, rows)[:, 1:])
+
+
+def test_compile_makes_one_graph_with_the_same_bits_and_gradients(torch, fbt):
+    layer = fbt.Linear(32, 4, operands=["mxfp4", torch.float16], output="bf16")
+    fmt = fb.Format(4, 3)
+
+    def model(x):
+        return layer(fbt.quantize(x, fmt, scale=0.5, grad_fmt="e5m2")).relu_()
+
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    x = torch.randn(2, 3, 32, requires_grad=True)
+    inputs = [x, *layer.parameters()]
+    assert torch.equal(compiled(x), model(x))
+    torch.testing.assert_close(
+        *(torch.autograd.grad(f(x).sum(), inputs) for f in (compiled, model))
+    )
+
+
+def test_the_operators_keep_the_promises_that_inductor_relies_on(torch, fbt):
+    x, operators = torch.randn(4, 3, 8).transpose(0, 1), torch.ops.fewbits
+    for operator, arguments in [
+        (operators.quantize, (x, None, None, None, "fp32", None, None, None, torch.float32)),
+        (operators.matmul, (x, x.mT, None, None, "mxfp4", "fp16", "fp32", "fp16", torch.float16)),
+        (operators.operand, (x, None, "fp16", "mxfp4", True)),
+    ]:
+        torch.library.opcheck(operator, arguments, test_utils=("test_schema", "test_faketensor"))
+
+
+def test_compiled_code_draws_anew_and_follows_its_arguments(torch, fbt):
+    x = torch.randn(16, 16).bfloat16()
+    product = torch.compile(fbt.matmul, backend="aot_eager", fullgraph=True)
+    assert not torch.equal(*(product(x, x, operands=STOCHASTIC) for _ in range(2)))
+    cast = torch.compile(fbt.quantize, backend="aot_eager")
+    for fmt, options in [
+        (fb.Format(4, 3), {"scale": 0.5}),
+        (fb.Format(3, 2), {"scale": 0.5}),
+        ("e2m3", {"scale": 0.3}),
+        ("e2m3", {"scale": 0.7, "rounding": fb.Stochastic(1)}),
+        ("e2m3", {"scale": 0.7, "rounding": fb.Stochastic(2)}),
+    ]:
+        assert np.array_equal(cast(x, fmt, **options).float(), fb.quantize(x, fmt, **options))
+
+
+def test_autocast_changes_neither_the_product_nor_its_gradient(torch, fbt):
+    layer, x = fbt.Linear(16, 4, operands="fp16"), torch.randn(8, 16, requires_grad=True)
+    y = layer(x)
+    with torch.autocast("cpu"):
+        inside = layer(x)
+        grads = torch.autograd.grad(inside.sum(), [x, layer.weight])
+    assert torch.equal(inside, y)
+    assert all(map(torch.equal, grads, torch.autograd.grad(y.sum(), [x, layer.weight])))
+
+
+@pytest.mark.parametrize("grad_fmt", ["e5m2", "e4m3fn", "e2m1", "e4m3fn@auto", "mxfp4", "nvfp4"])
+def test_a_gradient_that_is_not_finite_stays_so(torch, fbt, grad_fmt):
+    x, grad = torch.ones(4, requires_grad=True), torch.tensor([np.inf, -np.inf, np.nan, 3])
+    fbt.quantize(x, "fp16", grad_fmt=grad_fmt).backward(grad)
+    torch.testing.assert_close(x.grad, grad, equal_nan=True)
+
+
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("grad_fmt", "expected"),
+    [("e5m2", np.inf), ("e4m3fn", np.nan), ("e5m2,overflow=saturate", 57344)],
+)
+def test_a_gradient_that_overflows_shows_it(torch, fbt, grad_fmt, expected):
+    x = torch.ones((), requires_grad=True)
+    (1e6 * fbt.quantize(x, "fp16", grad_fmt=grad_fmt)).backward()
+    np.testing.assert_equal(x.grad.item(), expected)
+
+
+@pytest.mark.parametrize(
+    ("fmt", "scale", "dtype"),
     [
-        ({"operands": "e4m3fn", "accumulate": "a100"}, "fp16"),
-        ({"operands": "fp17"}, "unknown format"),
-        ({"skip": "head"}, "matches no module"),
-        ({"skip": "*"}, "no torch.nn.Linear"),
+        ("e4m3fn", 0.25, "bfloat16"),
+        ("mxfp4", None, "bfloat16"),
+        ("fp16", None, "bfloat16"),
+        ("e4m3fn", 0.3, "float32"),
+        ("e4m3fn@auto", None, "float32"),
+        ("nvfp4", None, "float32"),
     ],
 )
-def test_wrong_settings_leave_the_model_alone(torch, fbt, options, message):
-    model = torch.nn.Sequential(torch.nn.Linear(2, 2))
-    with pytest.raises(ValueError, match=message):
-        fbt.emulate(model, **options)
-    assert type(model[0]) is torch.nn.Linear
+def test_a_cast_is_not_rounded_again(torch, fbt, fmt, scale, dtype):
+    x = torch.randn(4, 32).bfloat16()
+    y = fbt.quantize(x, fmt, scale=scale)
+    assert y.dtype == getattr(torch, dtype)
+    assert np.array_equal(y.float(), fb.quantize(x, fmt, scale=scale))
+
+
+@pytest.mark.parametrize(
+    ("output", "dtype"),
+    [(None, "bfloat16"), ("e5m2", "bfloat16"), ("fp16", "float32"), ("fp32", "float32")],
+)
+def test_a_stated_output_is_not_rounded_again(torch, fbt, output, dtype):
+    a, b = torch.randn(2, 32, 32).bfloat16()
+    y = fbt.matmul(a, b, output=output)
+    assert y.dtype == getattr(torch, dtype)
+    assert np.array_equal(y.float(), fb.matmul(a, b, output=output or "bf16"))
+
+
+@pytest.mark.parametrize("bias_shape", [(), (3,), (2, 3)])
+def test_a_bias_meets_the_product_with_a_vector(torch, fbt, bias_shape):
+    a, v, bias = torch.randn(2, 3, 8), torch.randn(8), torch.randn(bias_shape)
+    torch.testing.assert_close(fbt.matmul(a, v, bias=bias), a @ v + bias)
+    torch.testing.assert_close(fbt.matmul(v, a.mT, bias=bias), a @ v + bias)
 
 
 def run_example(name, capsys, monkeypatch, request):

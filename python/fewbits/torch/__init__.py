@@ -1,0 +1,9 @@
+"""Casts and accelerator models inside PyTorch: differentiable functions, a layer, whole models."""
+
+from fewbits.torch._arithmetic import Arithmetic
+from fewbits.torch._emulate import Emulation, emulate
+from fewbits.torch._linear import Linear, arithmetic_of
+from fewbits.torch._matmul import matmul
+from fewbits.torch._quantize import quantize
+
+__all__ = ["Arithmetic", "Emulation", "Linear", "arithmetic_of", "emulate", "matmul", "quantize"]

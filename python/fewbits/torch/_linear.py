@@ -1,0 +1,53 @@
+"""A linear layer with an arithmetic of its own."""
+
+from typing import Any
+
+import torch
+
+from fewbits._types import NumberType
+from fewbits.torch._arithmetic import Arithmetic, OperandTypes
+from fewbits.torch._layer import layer_of
+from fewbits.torch._matmul import multiply
+
+
+class Linear(torch.nn.Linear):
+    """`torch.nn.Linear`, computed with the given number types and accumulator."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        operands: OperandTypes = "fp32",
+        accumulate: str = "fp32",
+        output: "NumberType | None" = None,
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype)
+        self._arithmetic = Arithmetic.of(operands, accumulate, output).checked()
+        self.register_forward_pre_hook(_stay_unfused)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if _under_emulate(self) is not None:
+            return super().forward(input)
+        return multiply(self._arithmetic, input, self.weight.T, self.bias)
+
+    def extra_repr(self) -> str:
+        settings = [f"{name}={value!r}" for name, value in vars(self._arithmetic).items()]
+        return ", ".join([super().extra_repr(), *settings])
+
+
+def _stay_unfused(layer: torch.nn.Module, inputs: object) -> None:
+    """PyTorch's fused transformer kernels bypass a layer's `forward`, unless it has a hook."""
+
+
+def _under_emulate(module: torch.nn.Module) -> Arithmetic | None:
+    layer = layer_of(module)
+    return None if layer is None or "weight" in layer.skipped else layer.arithmetic
+
+
+def arithmetic_of(module: torch.nn.Module) -> Arithmetic | None:
+    """How the products with this module's own weights are computed. None is PyTorch's way."""
+    return _under_emulate(module) or (module._arithmetic if isinstance(module, Linear) else None)
