@@ -13,6 +13,7 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
@@ -38,13 +39,42 @@ int threads_from_environment() {
   return static_cast<int>(detail::parse_integer(text, "FEWBITS_THREADS", 0, kMostThreads));
 }
 
-// Arenas are never destroyed: another thread may still be inside one at exit.
-tbb::task_arena& arena_of(int count) {
-  static std::mutex mutex;
-  static auto& arenas = *new std::map<int, tbb::task_arena>;
-  const std::scoped_lock lock(mutex);
-  return arenas.try_emplace(count, count).first->second;
-}
+// An arena that no other call is using. In a shared one, a caller that found no free slot would
+// sleep while workers did its loop, and could not keep its watch.
+class BorrowedArena {
+ public:
+  explicit BorrowedArena(int count) : count_(count) {
+    const std::scoped_lock lock(mutex);
+    if (const auto found = idle().find(count); found != idle().end()) {
+      arena_ = found->second;
+      idle().erase(found);
+    } else {
+      arena_ = new tbb::task_arena(count);
+    }
+  }
+  ~BorrowedArena() {
+    const std::scoped_lock lock(mutex);
+    idle().emplace(count_, arena_);
+  }
+  BorrowedArena(const BorrowedArena&) = delete;
+  BorrowedArena& operator=(const BorrowedArena&) = delete;
+
+  tbb::task_arena* operator->() const { return arena_; }
+
+ private:
+  // Arenas are never destroyed: another thread may still be inside one at exit.
+  static std::multimap<int, tbb::task_arena*>& idle() {
+    static auto& arenas = *new std::multimap<int, tbb::task_arena*>;
+    return arenas;
+  }
+
+  static inline std::mutex mutex;
+  int count_;
+  tbb::task_arena* arena_;
+};
+
+// A nested loop stays in the arena of the outer one.
+thread_local bool in_parallel_range = false;
 
 int core_count() {
   static const int cores = tbb::info::default_concurrency();
@@ -116,6 +146,7 @@ void detail::run_in_parallel(std::size_t count, std::size_t grain, const RangeBo
     const std::size_t begin = grains.begin() * grain;
     const std::size_t end = std::min(grains.end() * grain, count);
     const Watch::Scope scope(watch);
+    const bool is_nested = std::exchange(in_parallel_range, true);
     started += end - begin;
     try {
       if (begin <= first_failed) run_range(begin, end, grain, body);
@@ -126,17 +157,19 @@ void detail::run_in_parallel(std::size_t count, std::size_t grain, const RangeBo
         first_error = std::current_exception();
       }
     }
+    in_parallel_range = is_nested;
     finished += end - begin;
     if (watch != nullptr && watch->is_owner() && started == count) {
       keep_watch_while(*watch, [&] { return finished < count; });
     }
   };
-  arena_of(team).execute([&] {
+  const auto loop = [&] {
     // Isolated, so that a thread waiting for a nested loop does not start a second outer range.
     tbb::this_task_arena::isolate([&] {
       tbb::parallel_for(tbb::blocked_range<std::size_t>(0, (count + grain - 1) / grain), task);
     });
-  });
+  };
+  in_parallel_range ? loop() : BorrowedArena(team)->execute(loop);
   if (watch != nullptr && watch->is_stopped()) throw Interrupted{};
   if (first_error) std::rethrow_exception(first_error);
 }

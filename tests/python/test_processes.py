@@ -45,6 +45,16 @@ def test_ctrl_c_stops_long_calls(python, threads):
     assert len(stopped.splitlines()) == 7
 
 
+def test_ctrl_c_stops_a_call_while_other_threads_use_every_core(python):
+    others = """
+import threading
+for _ in range(2):
+    threading.Thread(target=calls["layer"], daemon=True).start()
+calls = {"layer": calls["layer"]}
+"""
+    assert python("-c", LONG_CALLS + others + STOP_EACH, env={"FEWBITS_THREADS": "2"}) == "layer\n"
+
+
 def test_ctrl_c_stops_a_read_from_a_silent_pipe(python):
     script = """
 import os, signal, fewbits as fb
