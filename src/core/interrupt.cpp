@@ -36,6 +36,7 @@ bool Watch::poll(bool at_once) {
   return is_stopped();
 }
 
+// NOLINTBEGIN(bugprone-std-exception-baseclass): see Interrupted.
 void check_interrupt() {
   if (current_watch != nullptr && current_watch->poll()) throw Interrupted{};
 }
@@ -43,5 +44,6 @@ void check_interrupt() {
 void check_interrupt_now() {
   if (current_watch != nullptr && current_watch->poll(true)) throw Interrupted{};
 }
+// NOLINTEND(bugprone-std-exception-baseclass)
 
 }  // namespace fewbits::detail

@@ -170,7 +170,7 @@ void detail::run_in_parallel(std::size_t count, std::size_t grain, const RangeBo
     });
   };
   in_parallel_range ? loop() : BorrowedArena(team)->execute(loop);
-  if (watch != nullptr && watch->is_stopped()) throw Interrupted{};
+  if (watch != nullptr && watch->is_stopped()) check_interrupt();
   if (first_error) std::rethrow_exception(first_error);
 }
 

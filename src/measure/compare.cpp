@@ -7,6 +7,7 @@
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "core/serial.hpp"
 #include "measure/error_figures.hpp"
 #include "measure/pattern.hpp"
 #include "measure/ulp_distance.hpp"
@@ -40,24 +41,30 @@ template <class T>
 void fit_factor(std::span<const T> actual, std::span<const T> reference, Comparison& result) {
   double unit = 1;
   if constexpr (std::is_same_v<T, double>) unit = unit_for_squares(actual, reference);
-  const auto for_finite_pairs = [&](const auto& visit) {
-    for (std::size_t i = 0; i < actual.size(); ++i) {
-      if (std::isfinite(actual[i]) && std::isfinite(reference[i])) {
-        visit(actual[i] * unit, reference[i] * unit);
+  // In order, so that the thread count cannot change a bit. Sums that lived across the check would
+  // be kept in memory, so each block is a function of its own.
+  using PairSums = std::array<double, 3>;
+  const auto sum_finite_pairs = [&](const auto& terms) {
+    const auto add_block = [&](PairSums sums, std::size_t begin) __attribute__((noinline)) {
+      for (std::size_t i = begin; i < std::min(begin + kGrain, actual.size()); ++i) {
+        if (!std::isfinite(actual[i]) || !std::isfinite(reference[i])) continue;
+        const PairSums added = terms(actual[i] * unit, reference[i] * unit);
+        sums = {sums[0] + added[0], sums[1] + added[1], sums[2] + added[2]};
       }
+      return sums;
+    };
+    PairSums sums{};
+    for (std::size_t begin = 0; begin < actual.size(); begin += kGrain) {
+      check_interrupt();
+      sums = add_block(sums, begin);
     }
+    return sums;
   };
-  double products = 0;
-  double squares = 0;
-  double count = 0;
-  for_finite_pairs([&](double a, double r) {
-    products += a * r;
-    squares += r * r;
-    ++count;
-  });
+  const auto [products, squares, count] =
+      sum_finite_pairs([](double a, double r) { return PairSums{a * r, r * r, 1}; });
   const double factor = squares > 0 ? products / squares : 1;
-  double left = 0;
-  for_finite_pairs([&](double a, double r) { left += (a - factor * r) * (a - factor * r); });
+  const double left = sum_finite_pairs(
+      [factor](double a, double r) { return PairSums{(a - factor * r) * (a - factor * r)}; })[0];
   result.factor = factor;
   result.rms_after_factor = count > 0 ? std::sqrt(left / count) / unit : 0;
 }
@@ -82,13 +89,13 @@ Comparison compare_as(const TensorView& actual_view, const TensorView& reference
 
   const bool any_outside = result.figures.outside_tolerance > 0;
   std::vector<std::uint8_t> marked(actual.size());
-  for (std::size_t i = 0; i < actual.size(); ++i) {
+  serial_for(actual.size(), [&](std::size_t i) {
     const T a = actual[i];
     const T r = reference[i];
     const bool differs = a != r && !(std::isnan(a) && std::isnan(r));
     result.different += differs ? 1 : 0;
     marked[i] = (any_outside ? outside_tolerance(a, r, options.tolerance) : differs) ? 1 : 0;
-  }
+  });
   result.pattern = find_pattern(marked, columns);
   return result;
 }

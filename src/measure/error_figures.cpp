@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "core/serial.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -49,7 +50,7 @@ void add_row(const Actual* actual, const Reference* reference, std::size_t colum
   Sums sums;
   double largest = figures.max_abs;
   std::size_t outside = 0;
-  for (std::size_t column = 0; column < columns; ++column) {
+  serial_for(columns, [&](std::size_t column) {
     const double a = actual[column];
     const double r = reference[column];
     const double error = std::abs(a - r);
@@ -67,7 +68,7 @@ void add_row(const Actual* actual, const Reference* reference, std::size_t colum
       figures.inf_count += std::isinf(a) ? 1 : 0;
       block.lone_nan = block.lone_nan || std::isnan(a) != std::isnan(r);
     }
-  }
+  });
   block.sums.add(sums);
   figures.max_abs = largest;
   figures.min_row_cosine = std::min(figures.min_row_cosine, sums.cosine());
@@ -127,10 +128,10 @@ void check_tolerance(const Tolerance& tolerance) {
 double unit_for_squares(std::span<const double> actual, std::span<const double> reference) {
   double largest = 0;
   for (const auto values : {actual, reference}) {
-    for (const double value : values) {
-      const double size = std::abs(value);
+    serial_for(values.size(), [&](std::size_t i) {
+      const double size = std::abs(values[i]);
       if (size > largest && std::isfinite(size)) largest = size;
-    }
+    });
   }
   return largest > 0 ? std::ldexp(1.0, std::clamp(-std::ilogb(largest), -1000, 1000)) : 1;
 }

@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/serial.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -102,6 +103,7 @@ class TileCounts {
         across_(ceil_div(columns.extent, kSmallestTile)),
         counts_(ceil_div(rows.extent, kSmallestTile) * across_) {
     for (const std::size_t row : rows.held) {
+      check_interrupt();
       for (const std::size_t column : columns.held) {
         cell(row, column) += marked[row * columns.extent + column] != 0 ? 1 : 0;
       }
@@ -202,17 +204,17 @@ Pattern find_pattern(std::span<const std::uint8_t> marked, std::size_t columns) 
   Pattern pattern;
   const std::size_t rows = marked.empty() ? 0 : marked.size() / columns;
   std::vector<std::uint8_t> in_column(marked.empty() ? 0 : columns);
-  for (std::size_t row = 0; row < rows; ++row) {
+  serial_for(rows, [&](std::size_t row) {
     const auto line = marked.subspan(row * columns, columns);
     const std::size_t marks = columns - static_cast<std::size_t>(std::ranges::count(line, 0));
-    if (marks == 0) continue;
+    if (marks == 0) return;
     pattern.count += marks;
     pattern.rows.push_back(row);
     std::ranges::transform(line, in_column, in_column.begin(), std::bit_or<std::uint8_t>{});
-  }
-  for (std::size_t column = 0; column < in_column.size(); ++column) {
+  });
+  serial_for(in_column.size(), [&](std::size_t column) {
     if (in_column[column] != 0) pattern.columns.push_back(column);
-  }
+  });
   Finding finding = describe(marked, pattern.count, {"row", rows, pattern.rows},
                              {"column", columns, pattern.columns});
   pattern.kind = finding.kind;

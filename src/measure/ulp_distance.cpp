@@ -65,7 +65,13 @@ Format narrowest_format(std::span<const T> values) {
       return !std::isfinite(value) ||
              (std::abs(value) <= largest && position == std::trunc(position));
     };
-    if (std::ranges::all_of(values, holds)) return format;
+    bool holds_all = true;
+    for (std::size_t first = 0; holds_all && first < values.size(); first += kUlpBlockElements) {
+      check_interrupt();
+      const std::size_t count = std::min(kUlpBlockElements, values.size() - first);
+      holds_all = std::ranges::all_of(values.subspan(first, count), holds);
+    }
+    if (holds_all) return format;
   }
   return Format::fp32();
 }

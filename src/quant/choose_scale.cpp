@@ -11,6 +11,7 @@
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "core/serial.hpp"
 #include "quant/cast_errors.hpp"
 #include "quant/magnitudes.hpp"
 #include "quant/scale_rules.hpp"
@@ -138,9 +139,10 @@ void fit_columns(const TensorView& values, const CastPlan& plan, bool power_of_t
     for (std::size_t column = begin; column < end; column += kRunLength) {
       const std::size_t width = std::min(kRunLength, end - column);
       alignas(64) std::array<T, kRunLength> maxima{};
-      for (std::size_t first = column; first < size; first += scales.size()) {
+      serial_for(size / scales.size(), [&](std::size_t row) {
+        const std::size_t first = row * scales.size() + column;
         fold_magnitudes(read_run(values, first, width, buffer.data()), width, true, maxima.data());
-      }
+      });
       for (std::size_t i = 0; i < width; ++i) {
         scales[column + i] = fitting_scale(maxima[i], plan, power_of_two);
       }

@@ -20,6 +20,7 @@ calls = {
     "exact": lambda: fb.matmul(square, square, operands="fp16", accumulate="exact"),
     "layer": lambda: layer(square),
     "scale": lambda: fb.choose_scale(filled(1 << 36), "e4m3fn", method="mse"),
+    "columns": lambda: fb.choose_scale(filled(1 << 32, 32), "e4m3fn", axis=0),
     "save": lambda: fb.save("/dev/null", filled(1 << 36), fmt="bf16"),
 }
 """
@@ -42,7 +43,7 @@ for name, call in calls.items():
 @pytest.mark.parametrize("threads", ["1", "2"])
 def test_ctrl_c_stops_long_calls(python, threads):
     stopped = python("-c", LONG_CALLS + STOP_EACH, env={"FEWBITS_THREADS": threads})
-    assert len(stopped.splitlines()) == 7
+    assert len(stopped.splitlines()) == 8
 
 
 def test_ctrl_c_stops_a_call_while_other_threads_use_every_core(python):
