@@ -1,4 +1,4 @@
-"""The block formats, against torchao. Both sides pack 4-bit codes."""
+"""The block formats and integer groups, against torchao. Both sides pack 4-bit floats."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -52,7 +52,33 @@ def prepare(fmt: str) -> Contest:
     )
 
 
+def prepare_groups(fmt: str, mapping: str, least: int, most: int) -> Contest:
+    import torch
+    from torchao.quantization import quant_primitives as ao
+
+    x = normal_values(1024, 1024)
+    tensor, block, limits = torch.from_numpy(x), (1, 128), (torch.int8, least, most)
+
+    def ours() -> Any:
+        result = fb.block_quantize(x, f"{fmt},group=128")
+        return result.scales.view(np.uint8), result.codes
+
+    def peer() -> Any:
+        scale, zero = ao.choose_qparams_affine(tensor, ao.MappingType[mapping], block, *limits)
+        return scale, ao.quantize_affine(tensor, block, scale, zero, *limits)
+
+    return Contest(
+        ours=ours,
+        peers={"torchao": peer},
+        # torchao multiplies by a reciprocal here too.
+        check=partial(check, share_differing=1e-5),
+        bytes_moved=x.nbytes + x.size,
+    )
+
+
 def jobs() -> Iterator[Job]:
     yield Job("MXFP8", partial(prepare, "mxfp8-e4m3"), target=5, target_peer="torchao")
     yield Job("MXFP4", partial(prepare, "mxfp4"), target=30, target_peer="torchao")
     yield Job("NVFP4", partial(prepare, "nvfp4"), target=30, target_peer="torchao")
+    yield Job("INT8 groups", partial(prepare_groups, "int8", "SYMMETRIC", -127, 127))
+    yield Job("UINT4 groups", partial(prepare_groups, "uint4", "ASYMMETRIC", 0, 15))

@@ -3,7 +3,8 @@
 // The casts and the product on a CUDA GPU, with the same bits as on the CPU. Link `fewbits_cuda`.
 //
 // Every view and tensor here lies in the current GPU's memory, scales and draws included. Work is
-// queued on the context's stream, and may still be running when a function returns.
+// queued on the context's stream, and may still be running when a function returns. Tables such as
+// nf4, and zero points that are chosen from the data, are refused.
 
 #include <functional>
 #include <variant>
@@ -36,10 +37,11 @@ void encode(const Context& context, const TensorView& values, const MutableView&
 void decode(const Context& context, const TensorView& codes, const MutableView& out,
             const NumberType& type, const DecodeOptions& options = {});
 
-/// What `fewbits::Quantized` holds. Shapes and types are checked at each use, but not the elements.
+/// Codes with one level of scales and a tensor scale. Shapes and types are checked at each use, but
+/// not the elements.
 struct Quantized {
   Tensor codes{};
-  NumberType type{};  ///< Its format, and its scaling if that is a block format's.
+  NumberType type{};  ///< As `fewbits::Quantized::type`.
   Tensor scales{};    ///< One per block: float32 values, or codes of `scale_format`.
   Format scale_format{};
   Shape block{};  ///< Elements per scale along every axis.

@@ -20,5 +20,6 @@
 #include "fewbits/report.hpp"
 #include "fewbits/rounding.hpp"
 #include "fewbits/runtime.hpp"
+#include "fewbits/scheme.hpp"
 #include "fewbits/tensor.hpp"
 #include "fewbits/testing.hpp"

@@ -18,7 +18,9 @@ def instruction_set() -> str:
     """The kernels in use: avx512, avx2, neon or scalar."""
 
 class Format:
-    """A binary floating-point format of at most 32 bits."""
+    """
+    The values of one element: floating point of at most 32 bits, integers or a table.
+    """
 
     def __init__(self, exp: int, man: int, bias: int | None = None, *, subnormals: bool = True, specials: str = 'ieee') -> None:
         """
@@ -54,6 +56,10 @@ class Format:
     @property
     def max(self) -> float:
         """The largest finite value."""
+
+    @property
+    def lowest(self) -> float:
+        """The least finite value."""
 
     @property
     def smallest_normal(self) -> float: ...
@@ -126,16 +132,17 @@ class Quantized:
     """
     Codes with their scales, as a kernel holds them: one code per element, one scale per block.
 
-    A real value is stored value * its block's scale * `tensor_scale`.
+    A real value is (stored value - zero point) * scale * `tensor_scale` + offset.
     """
 
-    def __init__(self, codes: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, scales: numpy.typing.ArrayLike = 1, *, block: Sequence[int] | None = None, scale_format: fewbits._types.NumberType = 'fp32', tensor_scale: float = 1.0) -> None:
+    def __init__(self, codes: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, scales: numpy.typing.ArrayLike = 1, *, block: Sequence[int] | None = None, scale_format: fewbits._types.NumberType = 'fp32', tensor_scale: float = 1.0, zero_points: numpy.typing.ArrayLike | None = None, offsets: numpy.typing.ArrayLike | None = None) -> None:
         """
         Share existing codes and scales.
 
         `block` is a shape such as (1, 32) or (128, 128); without it the scales broadcast.
         Scales in a narrower `scale_format` are codes too. A block format such as mxfp4 brings
-        its own block length and scale format.
+        its own block length and scale format. `zero_points` are codes of an integer `fmt`, and
+        `offsets` real values, each in the shape of the scales.
         """
 
     @property
@@ -148,6 +155,14 @@ class Quantized:
 
     @property
     def tensor_scale(self) -> float: ...
+
+    @property
+    def zero_points(self) -> numpy.typing.NDArray[Any] | None:
+        """One code per block, or None."""
+
+    @property
+    def offsets(self) -> numpy.typing.NDArray[Any] | None:
+        """One per block, or None."""
 
     @property
     def fmt(self) -> str:
@@ -178,12 +193,12 @@ class Quantized:
 
     def __setstate__(self, arg: tuple[object, ...], /) -> None: ...
 
-def block_quantize(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, *, axis: int = -1, scale_rule: str = 'floor', rounding: str | Stochastic | None = None) -> Quantized:
+def block_quantize(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, *, axis: int = -1, scale_rule: str | None = None, rounding: str | Stochastic | None = None) -> Quantized:
     """
     Cast to any number type, and keep the codes with their scales.
 
-    Blocks of the MX formats and nvfp4, and the rows of @auto-row, lie along `axis`.
-    `scale_rule`, for MX, is floor, ceil, even or rceil.
+    Blocks, groups and the rows of @auto-row lie along `axis`.
+    `scale_rule` and `rounding` replace those of the type.
     """
 
 def choose_scale(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, *, method: str = 'max', power_of_two: bool = False, axis: int | Sequence[int] | None = None) -> Any:
@@ -274,11 +289,11 @@ def _compare(actual: numpy.typing.ArrayLike, reference: numpy.typing.ArrayLike, 
 def _matmul_failure(actual: numpy.typing.ArrayLike, a: numpy.typing.ArrayLike | Quantized, b: numpy.typing.ArrayLike | Quantized, bias: numpy.typing.ArrayLike | None, a_type: fewbits._types.NumberType, b_type: fewbits._types.NumberType, accumulate: str, output: fewbits._types.NumberType) -> str | None:
     """Why a product is wrong, or None."""
 
-def _type_traits(fmt: fewbits._types.NumberType) -> tuple[int, bool, bool, int | None]: ...
+def _type_traits(fmt: fewbits._types.NumberType) -> tuple[list[int], bool, bool, int | None]: ...
 
-def _largest_magnitude(x: numpy.typing.ArrayLike) -> float: ...
+def _reach(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType) -> tuple[float, float]: ...
 
-def _quantize_part(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, rounding: str | Stochastic | None, overflow: str | None, largest: float, out: numpy.typing.NDArray[Any]) -> None: ...
+def _quantize_part(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, rounding: str | Stochastic | None, overflow: str | None, below: float, above: float, out: numpy.typing.NDArray[Any]) -> None: ...
 
 def _use_cuda(back_end: object | None) -> None: ...
 

@@ -54,7 +54,7 @@ class _ChunkCast:
     dtype: np.dtype[Any]
 
     def __call__(
-        self, x: Any, scale: Any, random: Any, largest: Any, extremes: Any, block_info: Any = None
+        self, x: Any, scale: Any, random: Any, reach: Any, extremes: Any, block_info: Any = None
     ) -> NDArray[Any]:
         refuse_masks(x, "x")
         x = np.asarray(x)
@@ -73,7 +73,7 @@ class _ChunkCast:
             part: Any = (*index, ...)
             part_scale = scale[part] if np.ndim(scale) else scale
             try:
-                self._cast(x[part], part_scale, self._rounding(first, random), largest, out[part])
+                self._cast(x[part], part_scale, self._rounding(first, random), reach, out[part])
             except ValueError as error:
                 raise ValueError(_with_whole_index(str(error), origin, index)) from None
         return np.asarray(out[own], order="C")
@@ -84,13 +84,15 @@ class _ChunkCast:
         offset = (self.rounding["offset"] + first) % 2**64
         return fb.Stochastic(**self.rounding | {"offset": offset}, random=random)
 
-    def _cast(self, x: Any, scale: Any, rounding: Any, largest: Any, out: NDArray[Any]) -> None:
-        if largest is None:
+    def _cast(self, x: Any, scale: Any, rounding: Any, reach: Any, out: NDArray[Any]) -> None:
+        if reach is None:
             fb.quantize(
                 x, self.fmt, scale=scale, rounding=rounding, overflow=self.overflow, out=out
             )
         else:
-            _core._quantize_part(x, self.fmt, rounding, self.overflow, float(largest), out)
+            _core._quantize_part(
+                x, self.fmt, rounding, self.overflow, float(reach.real), float(reach.imag), out
+            )
 
 
 def _chunked_like(x: da.Array, value: Any) -> Any:
@@ -100,11 +102,16 @@ def _chunked_like(x: da.Array, value: Any) -> Any:
     return da.broadcast_to(da.asarray(value), x.shape).rechunk(x.chunks)
 
 
-def _largest_magnitude(x: da.Array) -> da.Array:
-    def of_chunk(chunk: Any, **_: Any) -> NDArray[np.float64]:
-        return np.full((1,) * np.ndim(chunk), _core._largest_magnitude(chunk))
+def _reach(x: da.Array, fmt: NumberType) -> da.Array:
+    """How far the finite values reach below and above zero, as the two parts of one number."""
 
-    return da.reduction(x, of_chunk, np.max, dtype=np.float64)
+    def of_chunk(chunk: Any, **_: Any) -> NDArray[np.complex128]:
+        return np.full((1,) * np.ndim(chunk), complex(*_core._reach(chunk, fmt)))
+
+    def of_all(parts: Any, **options: Any) -> Any:
+        return np.max(parts.real, **options) + 1j * np.max(parts.imag, **options)
+
+    return da.reduction(x, of_chunk, of_all, dtype=np.complex128)
 
 
 def _row_extremes(x: da.Array) -> da.Array:
@@ -118,10 +125,13 @@ def _row_extremes(x: da.Array) -> da.Array:
     return da.reduction(x, of_chunk, of_chunk, -1, keepdims=True, dtype=x.dtype, output_size=2)
 
 
-def _in_whole_blocks(x: da.Array, block: int) -> da.Array:
-    """The same array, with chunks that end along the last axis where blocks do."""
-    ends = {min(-(-int(end) // block) * block, x.shape[-1]) for end in np.cumsum(x.chunks[-1])}
-    return x.rechunk({x.ndim - 1: tuple(np.diff([0, *sorted(ends)]).tolist())})
+def _in_whole_blocks(x: da.Array, block: list[int]) -> da.Array:
+    """The same array, with chunks that end along the last axes where blocks do."""
+    chunks = {}
+    for axis, length in zip(reversed(range(x.ndim)), reversed(block), strict=False):
+        ends = np.minimum(-(-np.cumsum(x.chunks[axis]) // length) * length, x.shape[axis])
+        chunks[axis] = tuple(np.diff(np.unique(ends), prepend=0).tolist())
+    return x.rechunk(chunks)
 
 
 def quantize(
@@ -138,11 +148,9 @@ def quantize(
     x = da.asarray(x)
     if np.isnan(x.size):
         raise ValueError("the chunk sizes of x are unknown; call x.compute_chunk_sizes() first")
-    row_block, needs_largest, is_stochastic, seed = _core._type_traits(fmt)
-    cuts_blocks = bool(row_block and x.ndim and x.numblocks[-1] > 1)
-    cuts_rows = cuts_blocks and row_block > sys.maxsize  # One scale for a row of any length.
-    if cuts_blocks and not cuts_rows:
-        x = _in_whole_blocks(x, row_block)
+    block, needs_reach, is_stochastic, seed = _core._type_traits(fmt)
+    has_row_scales = bool(block) and block[0] > sys.maxsize
+    cuts_rows = has_row_scales and x.ndim > 0 and x.numblocks[-1] > 1
 
     if rounding is None and is_stochastic:
         rounding = fb.Stochastic(seed)
@@ -155,6 +163,12 @@ def quantize(
         random = settings.pop("random")
         if settings["seed"] is None and random is None:
             settings["seed"] = secrets.randbits(64)
+    if len(block) == 2 and x.ndim > 1 and isinstance(settings, dict) and random is None:
+        # Seeded draws go to runs that are unbroken in C order, which must hold whole tiles.
+        rows = max(block[0], x.chunksize[-2] * x.chunksize[-1] // max(x.shape[-1], 1))
+        x = x.rechunk({x.ndim - 2: rows - rows % block[0], x.ndim - 1: -1})
+    if block and not has_row_scales:
+        x = _in_whole_blocks(x, block)
 
     # A trial on one element reports wrong arguments now, and gives the result's type.
     dtype = fb.quantize(
@@ -164,16 +178,16 @@ def quantize(
         rounding=None if isinstance(rounding, fb.Stochastic) else rounding,
         overflow=overflow,
     ).dtype
-    largest = _largest_magnitude(x) if needs_largest else None
+    reach = _reach(x, fmt) if needs_reach else None
     extremes = _row_extremes(x) if cuts_rows else None
     random = _chunked_like(x, random)
-    if (measured := extremes if largest is None else largest) is not None:
+    if (measured := extremes if reach is None else reach) is not None:
         # Or every chunk would wait in memory until the last one had been measured.
         x = read_again(x, measured)
         random = read_again(random, measured) if isinstance(random, da.Array) else random
     return da.map_blocks(
         _ChunkCast(fmt, settings, overflow, dtype),
-        *(x, _chunked_like(x, scale), random, largest, extremes),
+        *(x, _chunked_like(x, scale), random, reach, extremes),
         chunks=x.chunks,
         meta=np.empty((0,) * x.ndim, dtype),
     )

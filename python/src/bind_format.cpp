@@ -11,7 +11,9 @@ namespace fewbits::python {
 
 void bind_format(nb::module_& module) {
   using namespace nb::literals;
-  nb::class_<Format>(module, "Format", "A binary floating-point format of at most 32 bits.")
+  nb::class_<Format>(
+      module, "Format",
+      "The values of one element: floating point of at most 32 bits, integers or a table.")
       .def(
           "__init__",
           [](Format* self, int exp, int man, std::optional<int> bias, bool subnormals,
@@ -38,6 +40,7 @@ void bind_format(nb::module_& module) {
                    })
       .def_prop_ro("bits", &Format::bits)
       .def_prop_ro("max", &Format::max, "The largest finite value.")
+      .def_prop_ro("lowest", &Format::lowest, "The least finite value.")
       .def_prop_ro("smallest_normal", &Format::smallest_normal)
       .def_prop_ro("smallest_subnormal", &Format::smallest_subnormal,
                    "The smallest positive value; the smallest normal if there are no subnormals.")

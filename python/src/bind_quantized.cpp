@@ -14,9 +14,9 @@
 #include "core/float_flags.hpp"
 #include "fewbits/choose_scale.hpp"
 #include "fewbits/packing.hpp"
+#include "format/names.hpp"
 #include "number_types.hpp"
 #include "place.hpp"
-#include "quant/chosen_scales.hpp"
 #include "rounding.hpp"
 
 namespace fewbits::python {
@@ -36,13 +36,16 @@ Extents tuple_of(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
 
 void construct_quantized(Quantized* self, const ArrayLike& codes, const NumberTypeLike& fmt,
                          const ArrayLike& scales, const Block& block,
-                         const NumberTypeLike& scale_format, double tensor_scale) {
+                         const NumberTypeLike& scale_format, double tensor_scale,
+                         const ArrayLike& zero_points, const ArrayLike& offsets) {
   const detail::DefaultFloatFlags flags;
   const NumberType type = number_type(fmt.object, "fmt");
   const volatile double wide_scale = tensor_scale;  // Not to be narrowed before the flags are set.
   QuantizedOptions options{
       .scale_format = Format::parse(type_text(scale_format.object, "scale_format")),
       .tensor_scale = static_cast<float>(wide_scale)};
+  if (!zero_points.is_none()) options.zero_points = shared_input(zero_points.object, "zero_points");
+  if (!offsets.is_none()) options.offsets = shared_input(offsets.object, "offsets");
   if (block) {
     if (std::ranges::any_of(*block, [](std::int64_t length) { return length <= 0; })) {
       detail::fail("block must have positive lengths, not ({})", fmt::join(*block, ", "));
@@ -71,24 +74,56 @@ nb::float_ tensor_scale_of(const Quantized& self) {
   return nb::float_(scale);
 }
 
-State state_of(const Quantized& self) {
-  return nb::tuple(nb::make_tuple(to_numpy(self.codes()), self.type().to_string(),
-                                  to_numpy(self.scales()), self.block(),
-                                  self.scale_format().to_string(), tensor_scale_of(self)));
+template <Level::Role Role>
+std::optional<NdArray> level_of(const Quantized& self) {
+  const std::optional<Tensor> numbers = self.level(Role);
+  return numbers ? std::optional(to_numpy(*numbers)) : std::nullopt;
+}
+
+/// (codes, format, a (role, block, format, numbers) for each level), in tiles.
+State state_of(const Quantized& given) {
+  const Quantized self = given.as_tiles();
+  nb::list levels;
+  for (const Level& level : self.scheme().levels) {
+    levels.append(nb::make_tuple(detail::name_of(detail::kRoleNames, level.role), level.block,
+                                 level.format.to_string(), to_numpy(self.levels()[levels.size()])));
+  }
+  return nb::tuple(nb::make_tuple(to_numpy(self.codes()), self.format().to_string(), levels));
+}
+
+void set_state(Quantized& self, const State& state) {
+  // Pickles of version 0.1 hold the constructor's first arguments.
+  if (state.size() == 6) {
+    return construct_quantized(&self, {state[0]}, {state[1]}, {state[2]}, nb::cast<Block>(state[3]),
+                               {state[4]}, nb::cast<double>(state[5]), {nb::none()}, {nb::none()});
+  }
+  const auto text = [](nb::handle object) { return nb::cast<std::string>(object); };
+  Scheme scheme{Format::parse(text(state[1]))};
+  std::vector<Tensor> levels;
+  for (const nb::handle level : nb::cast<nb::list>(state[2])) {
+    scheme.levels.push_back({detail::parse_name(detail::kRoleNames, text(level[0]), "role"),
+                             nb::cast<Shape>(level[1]), Format::parse(text(level[2]))});
+    levels.push_back(shared_input(nb::object(level[3]), "a level"));
+  }
+  new (&self) Quantized(scheme, shared_input(nb::object(state[0]), "codes"), levels);
 }
 
 void bind_class(nb::module_& module) {
-  nb::class_<Quantized>(module, "Quantized",
-                        "Codes with their scales, as a kernel holds them: one code per element, "
-                        "one scale per block.\n\n"
-                        "A real value is stored value * its block's scale * `tensor_scale`.")
+  nb::class_<Quantized>(
+      module, "Quantized",
+      "Codes with their scales, as a kernel holds them: one code per element, "
+      "one scale per block.\n\n"
+      "A real value is (stored value - zero point) * scale * `tensor_scale` + offset.")
       .def(
           "__init__", &construct_quantized, "codes"_a, "fmt"_a, "scales"_a = 1, nb::kw_only(),
           "block"_a = nb::none(), "scale_format"_a = "fp32", "tensor_scale"_a = 1.0,
+          "zero_points"_a = nb::none(), "offsets"_a = nb::none(),
           "Share existing codes and scales.\n\n"
           "`block` is a shape such as (1, 32) or (128, 128); without it the scales broadcast.\n"
           "Scales in a narrower `scale_format` are codes too. A block format such as mxfp4 brings\n"
-          "its own block length and scale format.")
+          "its own block length and scale format. `zero_points` are codes of an integer `fmt`, "
+          "and\n"
+          "`offsets` real values, each in the shape of the scales.")
       .def_prop_ro(
           "codes", [](const Quantized& self) { return to_numpy(self.codes()); },
           "One unsigned integer per element.")
@@ -96,6 +131,8 @@ void bind_class(nb::module_& module) {
           "scales", [](const Quantized& self) { return to_numpy(self.scales()); },
           "One per block: float32 values, or codes of `scale_format`.")
       .def_prop_ro("tensor_scale", &tensor_scale_of)
+      .def_prop_ro("zero_points", &level_of<Level::Role::zero>, "One code per block, or None.")
+      .def_prop_ro("offsets", &level_of<Level::Role::offset>, "One per block, or None.")
       .def_prop_ro(
           "fmt", [](const Quantized& self) { return self.type().to_string(); },
           "The name of the block format, or else of the codes' format.")
@@ -126,22 +163,19 @@ void bind_class(nb::module_& module) {
                                 nb::repr(tuple_of(self.block())).c_str());
            })
       .def("__getstate__", &state_of)
-      .def("__setstate__", [](Quantized& self, const State& state) {
-        construct_quantized(&self, {state[0]}, {state[1]}, {state[2]}, nb::cast<Block>(state[3]),
-                            {state[4]}, nb::cast<double>(state[5]));
-      });
+      .def("__setstate__", &set_state);
 }
 
 nb::typed<nb::object, Quantized> quantize_blocks(const ArrayLike& x, const NumberTypeLike& fmt,
-                                                 int axis, std::string_view scale_rule,
+                                                 int axis,
+                                                 std::optional<std::string_view> scale_rule,
                                                  const RoundingLike& rounding) {
   Place place{{"x", x.object}};
   const Input values = place.input(x.object, "x");
   const NumberType type = number_type(fmt.object, "fmt");
-  const BlockOptions options{
-      .axis = axis,
-      .scale_rule = detail::parse_name(detail::kScaleRuleNames, scale_rule, "scale rule"),
-      .rounding = place.rounding(rounding.object)};
+  BlockOptions options{.axis = axis, .rounding = place.rounding(rounding.object)};
+  if (scale_rule)
+    options.scale_rule = detail::parse_name(detail::kScaleRuleNames, *scale_rule, "scale rule");
   if (place.is_gpu()) {
     return Place::to_python(
         place.run_on_gpu(&CudaBackEnd::block_quantize, values.view, type, options));
@@ -189,10 +223,10 @@ NdArray unpack_codes(const ArrayLike& packed, const NumberTypeLike& fmt, std::in
 void bind_quantized(nb::module_& module) {
   bind_class(module);
   module.def("block_quantize", &quantize_blocks, "x"_a, "fmt"_a, nb::kw_only(), "axis"_a = -1,
-             "scale_rule"_a = "floor", "rounding"_a = nb::none(),
+             "scale_rule"_a = nb::none(), "rounding"_a = nb::none(),
              "Cast to any number type, and keep the codes with their scales.\n\n"
-             "Blocks of the MX formats and nvfp4, and the rows of @auto-row, lie along `axis`.\n"
-             "`scale_rule`, for MX, is floor, ceil, even or rceil.");
+             "Blocks, groups and the rows of @auto-row lie along `axis`.\n"
+             "`scale_rule` and `rounding` replace those of the type.");
   module.def(
       "choose_scale", &scale_for, "x"_a, "fmt"_a, nb::kw_only(), "method"_a = "max",
       "power_of_two"_a = false, "axis"_a = nb::none(),

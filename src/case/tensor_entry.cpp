@@ -19,7 +19,7 @@ CaseTensor as_stated(const CaseTensor& tensor, const LoadOptions& options) {
   if (plain == nullptr) fail("a Quantized has its own type and shape; give it without a table");
   FileTensor stated{"", array_over(*plain)};
   apply_stated(stated, options);
-  if (!stated.scales) return stated.array.open();
+  if (stated.levels.empty()) return stated.array.open();
   return Quantized(stated.array.open(), NumberType::parse(options.dtype.value_or("")));
 }
 
@@ -123,7 +123,7 @@ class EntryReader {
       stored = type->format.to_string();
     }
     Tensor codes = without_scales(entry, open_table(entry, load_options, stored));
-    if (codes.type.kind != ElementType::Kind::coded) {
+    if (codes.type.kind != ElementType::Kind::coded && !type) {
       entry.fail(fmt::format("{}: the file holds {}; give the format of its codes as 'dtype'",
                              context_, codes.type.to_string()));
     }
@@ -140,9 +140,7 @@ class EntryReader {
       options.tensor_scale = static_cast<float>(scale->number());
     }
     std::optional<Format> format;
-    if (type->is_block()) {
-      format = type->scaling == Scaling::nvfp4 ? Format::e4m3fn() : Format::e8m0();
-    }
+    if (type->has_coded_scales()) format = type->levels[0].format;
     if (const CaseNode* stated = entry.find("scale_format")) {
       const std::string& text = stated->text();
       format = stated->locate([&] { return Format::parse(text); }, context_);

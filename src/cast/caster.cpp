@@ -79,14 +79,9 @@ template <class T>
 bool Caster::cast_with_draws(const CastRun<T>& run, std::size_t first) const {
   constexpr std::size_t kDraws = 768;  // A whole number of batches on every instruction set.
   alignas(64) std::array<std::uint32_t, kDraws> words;
-  const std::size_t out_bytes = output_bytes(format(), run);
   bool held = true;
   for (std::size_t done = 0; done < run.count; done += kDraws) {
-    CastRun<T> part = run;
-    part.values += done;
-    part.count = std::min(kDraws, run.count - done);
-    part.out = static_cast<std::byte*>(run.out) + done * out_bytes;
-    if (part.scales != nullptr) part.scales += done;
+    CastRun<T> part = part_of(format(), run, done, kDraws);
     part.draws = words.data();
     part.noise = noise_.get();
     load_draws(first + done, part.count, words.data());
@@ -99,10 +94,7 @@ template bool Caster::cast_with_draws(const CastRun<float>&, std::size_t) const;
 template bool Caster::cast_with_draws(const CastRun<double>&, std::size_t) const;
 
 bool already_has_type(const ElementType& held, const NumberType& type) {
-  if (held != ElementType::coded(type.format) || type.scaling != Scaling::fixed ||
-      type.scale != 1) {
-    return false;
-  }
+  if (held != ElementType::coded(type.format) || !type.is_unscaled()) return false;
   const auto* stochastic = std::get_if<Stochastic>(&type.rounding);
   const bool moves_infinities = type.format.has_inf() && (type.overflow == Overflow::saturate ||
                                                           type.overflow == Overflow::nan);
@@ -138,7 +130,7 @@ void fail_on_nan(const TensorView& values, const Format& format) {
 }
 
 bool refuses_infinity(const NumberType& type) {
-  return type.scaling != Scaling::fixed && !type.is_block() && !type.format.has_nan() &&
+  return type.chooses_scales() && !type.has_coded_scales() && !type.format.has_nan() &&
          type.overflow != Overflow::saturate;
 }
 

@@ -25,7 +25,7 @@ class Caster {
   /// Checks the settings, and takes a fresh seed where one is missing.
   explicit Caster(const Format& format = {}, const Rounding& rounding = Round::nearest_even,
                   std::optional<Overflow> overflow = {}, double scale = 1);
-  /// Uses `type.scale`, whatever the type's scaling.
+  /// Uses `type.scale`, whatever the type's levels.
   explicit Caster(const NumberType& type);
 
   /// Checks the caller's own draws, if there are any, and broadcasts them to the data's shape.

@@ -52,7 +52,7 @@ constexpr CastPlan make_plan(const Format& format, Round mode, Overflow overflow
   const std::uint32_t beyond = format.has_nan() ? largest + 1 : largest;
   CastPlan plan{
       .format = format,
-      .mode = mode == Round::nearest_even && !format.is_signed() ? Round::nearest_away : mode,
+      .mode = mode == Round::nearest_even && format == Format::e8m0() ? Round::nearest_away : mode,
       .overflow_code = {largest, largest},
       .infinity_code = overflow == Overflow::saturate ? largest : beyond};
   if (overflow == Overflow::nan) {
@@ -71,6 +71,10 @@ constexpr CastPlan make_stochastic_plan(const Format& format, int random_bits, V
   plan.random_bits = random_bits;
   plan.variant = variant;
   return plan;
+}
+
+constexpr bool is_nearest_even(const CastPlan& plan) {
+  return plan.random_bits == 0 && plan.mode == Round::nearest_even;
 }
 
 /// 2^exponent, for a double's normal exponents.
@@ -136,12 +140,67 @@ FEWBITS_PORTABLE std::int64_t cut_fraction(const CastPlan& plan, double fraction
   return whole + (goes_away_from_zero(mode_of(plan.variant), at, false) ? 1 : 0);
 }
 
+/// The integers that a cast can give, in steps of the format, with its zero taken off.
+struct IntegerRange {
+  int least;
+  int most;
+};
+
+constexpr IntegerRange cast_range(const Format& format) {
+  const int most = static_cast<int>(format.max_code()) - format.zero();
+  return {format == Format::ocp_int8() ? -most : most - ((1 << format.bits()) - 1), most};
+}
+
+constexpr std::uint32_t code_mask(const Format& format) {
+  return UINT32_MAX >> (32 - format.bits());
+}
+
+/// The value is rounded before the zero is added, so a tie goes to an even value.
+template <class GoesAway>
+FEWBITS_PORTABLE std::uint32_t encode_integer(const Format& format, double value,
+                                              const GoesAway& goes_away) {
+  const Position at = position_of(format, std::fabs(value));
+  const std::int64_t steps = at.code + (goes_away(at) ? 1 : 0);
+  const IntegerRange range = cast_range(format);
+  const std::int64_t held =
+      std::clamp<std::int64_t>(std::signbit(value) ? -steps : steps, range.least, range.most);
+  return static_cast<std::uint32_t>(held + format.zero()) & code_mask(format);
+}
+
+FEWBITS_PORTABLE float decode_integer(const Format& format, std::uint32_t code) {
+  const auto sign = static_cast<int>(sign_bit(format));
+  const int steps = (static_cast<int>(code) ^ sign) - sign - format.zero();
+  return static_cast<float>(steps * two_to_the(format.min_exponent() - format.man()));
+}
+
+// A GPU cannot read the tables.
+#ifndef __CUDA_ARCH__
+template <class GoesAway>
+std::uint32_t encode_in_table(const Format& format, double value, const GoesAway& goes_away) {
+  const auto table = format.table();
+  if (value <= table.front()) return 0;
+  if (value >= table.back()) return format.max_code();
+  const bool negative = std::signbit(value);
+  const auto inner = negative ? std::ranges::lower_bound(table, value) - table.begin()
+                              : std::ranges::upper_bound(table, value) - table.begin() - 1;
+  const auto outer = negative ? inner - 1 : inner + 1;
+  const double near = table[inner];
+  const Position at{inner, std::fabs((value - near) / (table[outer] - near))};
+  return static_cast<std::uint32_t>(goes_away(at) ? outer : inner);
+}
+#endif
+
 /// The code of `value`, where `goes_away(position)` picks the neighbour. A NaN that the format
 /// cannot hold gives a zero, and is the caller's to report.
 template <class GoesAway>
 FEWBITS_PORTABLE std::uint32_t encode_choosing(const CastPlan& plan, double value,
                                                const GoesAway& goes_away) {
   const Format& format = plan.format;
+  if (!format.is_floating() && std::isnan(value)) value = 0;
+  if (format.is_integer()) return encode_integer(format, value, goes_away);
+#ifndef __CUDA_ARCH__
+  if (format.is_table()) return encode_in_table(format, value, goes_away);
+#endif
   const bool negative = std::signbit(value);
   const std::uint32_t sign = negative ? sign_bit(format) : 0;
   if (std::isnan(value) || (value < 0 && !format.is_signed())) return sign | nan_code(format);
@@ -169,7 +228,11 @@ FEWBITS_PORTABLE std::uint32_t encode_value(const CastPlan& plan, double value,
 /// payload.
 FEWBITS_PORTABLE float decode_value(const Format& format, std::uint32_t code) {
   using Limits = std::numeric_limits<float>;
-  code &= UINT32_MAX >> (32 - format.bits());
+  code &= code_mask(format);
+  if (format.is_integer()) return decode_integer(format, code);
+#ifndef __CUDA_ARCH__
+  if (format.is_table()) return format.table()[code];
+#endif
   if (code != 0 && code == sign_bit(format) && !format.has_negative_zero()) {
     return Limits::quiet_NaN();
   }

@@ -2,6 +2,7 @@
 
 // The loops behind Caster, each on the active instruction set. T is float or double.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -46,9 +47,30 @@ bool cast_by_definition(const CastPlan& plan, const CastRun<T>& run, std::size_t
 void decode_run(const Format& format, const DecodeRun<float>& run);
 void decode_run(const Format& format, const DecodeRun<double>& run);
 
+// What the functions above do for integers and tables. `decode_integers` leaves a tail to the
+// definition, and returns where that begins.
+template <class T>
+bool cast_to_integers(const CastPlan& plan, const CastRun<T>& run);
+std::size_t decode_integers(const Format& format, const DecodeRun<float>& run);
+std::size_t decode_integers(const Format& format, const DecodeRun<double>& run);
+
+/// The fixed-point format with the step of these integers, which holds the difference of any two.
+Format signed_grid_of(const Format& integers);
+
 template <class T>
 std::size_t output_bytes(const Format& format, const CastRun<T>& run) {
   return run.output == CastOutput::codes ? format.code_bytes() : sizeof(T);
+}
+
+/// At most `most` elements of a run, from `first` on.
+template <class T>
+CastRun<T> part_of(const Format& format, CastRun<T> run, std::size_t first, std::size_t most) {
+  run.values += first;
+  run.count = std::min(most, run.count - first);
+  run.out = static_cast<std::byte*>(run.out) + first * output_bytes(format, run);
+  if (run.scales != nullptr) run.scales += first;
+  if (run.draws != nullptr) run.draws += first;
+  return run;
 }
 
 /// Calls `visit` with a zero of the unsigned type that holds the format's codes.

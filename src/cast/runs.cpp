@@ -120,6 +120,9 @@ void load_low_bits(const TensorView& view, std::size_t first, std::size_t count,
   if (view.type.bytes == bytes) return gather(view, first, count, out);
   with_unsigned_type(view.type.bytes, [&]<class From>(From) {
     with_unsigned_type(bytes, [&]<class To>(To) {
+      if (sizeof(From) < sizeof(To) && view.type.kind == Kind::signed_integer) {
+        return load_converted<std::make_signed_t<From>>(view, first, count, static_cast<To*>(out));
+      }
       load_converted<From>(view, first, count, static_cast<To*>(out));
     });
   });

@@ -16,7 +16,6 @@
 #include "io/npy.hpp"
 #include "io/slab_cast.hpp"
 #include "io/writer.hpp"
-#include "quant/magnitudes.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -34,10 +33,9 @@ struct Job {
 FileTensor cast_plan(const FileTensor& source, const TargetType& to) {
   const Shape& shape = source.array.shape;
   if (!to.number_type) return {source.name, {{ElementType::of<double>()}, shape}};
-  FileTensor planned{source.name, {stored_type_of(to.number_type->format), shape}};
-  planned.scales = planned_scales(*to.number_type, shape);
-  planned.twos_complement = planned.scales && to.number_type->scaling == Scaling::mxint8;
-  return planned;
+  return {source.name,
+          {stored_type_of(to.number_type->format), shape},
+          planned_levels(*to.number_type, shape)};
 }
 
 /// Codes that are loose in the source are packed in the output.
@@ -46,23 +44,23 @@ FileTensor copy_plan(FileTensor tensor) {
     if (type.element.kind == ElementType::Kind::coded) type = stored_type_of(type.element.format);
   };
   pack(tensor.array.type);
-  if (tensor.scales) pack(tensor.scales->values.type);
+  for (StoredLevel& level : tensor.levels) pack(level.numbers.type);
   return tensor;
 }
 
 /// The tensor as the output will hold it.
 FileTensor plan_for(Job& job, OutputKind kind) {
   FileTensor planned = job.to != nullptr ? cast_plan(job.source, *job.to) : copy_plan(job.source);
-  if (kind == OutputKind::npy && (planned.scales || !npy_descr(planned.array.type))) {
+  if (kind == OutputKind::npy && (!planned.levels.empty() || !npy_descr(planned.array.type))) {
     job.as_real_values = true;
     return {planned.name, {{ElementType::of<float>()}, planned.array.shape}};
   }
-  if (kind == OutputKind::raw && planned.scales) {
+  if (kind == OutputKind::raw && !planned.levels.empty()) {
     // A fixed scale is the user's own, who can state it again when reading.
-    if (job.to == nullptr || job.to->number_type->scaling != Scaling::fixed) {
+    if (job.to == nullptr || job.to->number_type->chooses_scales()) {
       fail("a raw file has no place for scales; write .safetensors, or .npy for the real values");
     }
-    planned.scales.reset();
+    planned.levels.clear();
   }
   return planned;
 }
@@ -79,26 +77,29 @@ class TensorConverter {
         job_.to != nullptr && job_.to->number_type ? &*job_.to->number_type : nullptr;
     if (type != nullptr && needs_first_pass(*type, reader_)) {
       reader_.for_each([&](const Slab& slab) {
-        largest_.add(reader_.shape(), slab, largest_finite_magnitude(reader_.values(slab)));
+        reaches_.add(reader_.shape(), slab, reach_of(reader_.values(slab), *type));
         progress.add(0, job_.source.name);
       });
     }
-    reader_.for_each([&](const Slab& slab) {
+    const auto convert_slab = [&](const Slab& slab) {
       if (type != nullptr) {
         cast(slab, *type);
       } else {
         copy(slab);
       }
       progress.add(slab.size(), job_.source.name);
-    });
-    if (job_.to == nullptr && planned_.scales) copy_scales();
-    return type != nullptr ? outside_range(*type, largest_.of_tensor) : std::nullopt;
+    };
+    reader_.for_each(convert_slab,
+                     type != nullptr ? common_block({type, 1}, reader_.shape()) : Shape{});
+    if (job_.to == nullptr) copy_levels();
+    return type != nullptr ? outside_range(*type, reaches_.of_tensor.largest()) : std::nullopt;
   }
 
  private:
-  ArraySink& sink(const char* suffix = "") { return writer_.sink(planned_.name + suffix); }
-
-  void append_tensor_scale(float scale) { sink(kTensorScaleSuffix).append(std::span(&scale, 1)); }
+  ArraySink& sink() { return writer_.sink(planned_.name); }
+  ArraySink& level_sink(std::size_t level) {
+    return writer_.sink(level_name(planned_.name, scheme_of(planned_), level));
+  }
 
   void copy(const Slab& slab) {
     if (job_.to != nullptr) {
@@ -110,43 +111,43 @@ class TensorConverter {
     }
   }
 
-  void copy_scales() {
-    const FileTensor scales{"", job_.source.scales->values};
-    const SlabReader reader(scales);
-    reader.for_each([&](const Slab& slab) { sink(kScaleSuffix).append(reader.stored(slab)); });
-    if (const auto scale = job_.source.scales->tensor_scale) append_tensor_scale(*scale);
+  void copy_levels() {
+    for (std::size_t i = 0; i < planned_.levels.size(); ++i) {
+      const FileTensor numbers{"", job_.source.levels[i].numbers};
+      const SlabReader reader(numbers);
+      reader.for_each([&](const Slab& slab) { level_sink(i).append(reader.stored(slab)); });
+    }
   }
 
   void cast(const Slab& slab, const NumberType& type) {
     const Tensor values = reader_.values(slab);
-    if (type.scaling == Scaling::fixed) {
-      largest_.of_tensor = std::max(largest_.of_tensor, largest_finite_magnitude(values));
-    }
+    if (!type.chooses_scales()) reaches_.of_tensor.add(reach_of(values, type));
     const Quantized result = cast_values(values, slab, type);
     if (job_.as_real_values) return sink().append(result.dequantize());
     sink().append(result.codes());
-    if (!planned_.scales) return;
 
-    // A scale that spans several slabs is written by the one in which its block begins.
-    bool begins_block = true;
-    for (std::size_t axis = 0; axis < slab.origin.size(); ++axis) {
-      begins_block = begins_block && slab.origin[axis] % planned_.scales->block[axis] == 0;
+    // A number that spans several slabs is written by the one in which its block begins.
+    for (std::size_t i = 0; i < planned_.levels.size(); ++i) {
+      const auto begins = [](std::size_t origin, std::size_t block) { return origin % block == 0; };
+      if (std::ranges::equal(slab.origin, planned_.levels[i].block, begins)) {
+        level_sink(i).append(result.levels()[i]);
+      }
     }
-    if (begins_block) sink(kScaleSuffix).append(result.scales());
-    if (planned_.scales->tensor_scale && slab.first == 0)
-      append_tensor_scale(result.tensor_scale());
   }
 
   [[nodiscard]] Quantized cast_values(const TensorView& values, const Slab& slab,
                                       const NumberType& type) const {
     try {
-      return cast_slab(values, slab, reader_.shape(), type, largest_, job_.first_draw);
+      return cast_slab(values, slab, reader_.shape(), type, reaches_, job_.first_draw);
     } catch (const Error&) {
       // The cast's own message would give the index within the slab.
-      const auto nan = find_first(values, [](double value) { return std::isnan(value); });
-      if (!nan || type.format.has_nan()) throw;
-      fail("the element at {} is NaN, which {} cannot hold",
-           index_text(reader_.shape(), slab.first + nan->position), type.format.to_string());
+      const auto found = find_first(values, [&](double value) {
+        return std::isnan(value) || (std::isinf(value) && refuses_infinity(type));
+      });
+      if (!found || type.format.has_nan()) throw;
+      fail("the element at {} is {}, which {} cannot hold",
+           index_text(reader_.shape(), slab.first + found->position),
+           std::isnan(found->value) ? "NaN" : "infinite", type.format.to_string());
     }
   }
 
@@ -154,7 +155,7 @@ class TensorConverter {
   const FileTensor& planned_;
   TensorWriter& writer_;
   SlabReader reader_;
-  Largest largest_;
+  Reaches reaches_;
 };
 
 std::vector<Job> jobs_for(const TensorFile& source, const std::optional<TargetType>& to,
@@ -256,9 +257,9 @@ Conversion convert(const TensorFile& source, const std::filesystem::path& path,
 
 std::string type_text(const FileTensor& tensor) {
   std::string element = tensor.array.type.to_string();
-  if (!tensor.scales) return element;
-  const NumberType type = number_type_of(tensor);
-  return type.is_block() ? type.to_string() : element + " scaled";
+  if (tensor.levels.empty()) return element;
+  const NumberType type = named_type(scheme_of(tensor));
+  return type.chooses_scales() ? type.to_string() : element + " scaled";
 }
 
 }  // namespace fewbits::detail

@@ -11,7 +11,8 @@
 namespace fewbits::detail {
 
 void refuse_ruin(const TensorFile& file, const NumberType& type, const Progress& progress) {
-  const bool hides_infinity = !type.is_block() && type.overflow_policy() == Overflow::saturate;
+  const bool hides_infinity =
+      !type.has_coded_scales() && type.overflow_policy() == Overflow::saturate;
   for (const SurveyedTensor& tensor : survey(file, {type}, progress).tensors) {
     auto loss = outside_range(type, tensor.values.largest_magnitude());
     if (!loss && !tensor.damage.empty()) loss = ruin_of(tensor.values, tensor.damage.front());

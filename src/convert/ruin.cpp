@@ -1,5 +1,6 @@
 #include "convert/ruin.hpp"
 
+#include <algorithm>
 #include <cfloat>
 
 #include "core/text.hpp"
@@ -7,9 +8,9 @@
 namespace fewbits::detail {
 
 std::optional<std::string> outside_range(const NumberType& type, double largest) {
-  if (type.scaling != Scaling::fixed || largest == 0) return {};
+  if (type.chooses_scales() || largest == 0) return {};
   const double least = type.format.smallest_subnormal() * type.scale;
-  const double most = type.format.max() * type.scale;
+  const double most = std::max(type.format.max(), -type.format.lowest()) * type.scale;
   // Values that have this type already were scaled in float32.
   constexpr double kMargin = 1 + 2 * FLT_EPSILON;
   if (largest * kMargin < least) {

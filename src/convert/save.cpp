@@ -13,9 +13,9 @@ detail::StoredArray coded(Tensor codes, const Format& format) {
   return detail::array_over(codes);
 }
 
-bool has_scales(const Quantized& tensor) {
+bool has_levels(const Quantized& tensor) {
   if (tensor.codes().size() == 0) return false;
-  if (tensor.twos_complement() || tensor.tensor_scale() != 1 || tensor.scales().rank() > 0 ||
+  if (tensor.levels().size() > 1 || tensor.scales().rank() > 0 ||
       tensor.scale_format() != Format::fp32()) {
     return true;
   }
@@ -25,13 +25,12 @@ bool has_scales(const Quantized& tensor) {
 FileTensor quantized_source(const std::string& name, const Quantized& tensor) {
   FileTensor source{name, coded(tensor.codes(), tensor.format())};
   source.is_final = true;
-  if (!has_scales(tensor)) return source;
-  Tensor scales = Tensor::copy_of(tensor.scales());
-  if (scales.rank() > 0) scales.shape = detail::block_counts(tensor.shape(), tensor.block());
-  source.scales = {coded(scales, tensor.scale_format()), tensor.block()};
-  if (tensor.type().scaling == Scaling::nvfp4 || tensor.tensor_scale() != 1)
-    source.scales->tensor_scale = tensor.tensor_scale();
-  source.twos_complement = tensor.twos_complement();
+  if (!has_levels(tensor)) return source;
+  for (const Level& level : tensor.scheme().levels) {
+    Tensor numbers = Tensor::copy_of(tensor.levels()[source.levels.size()]);
+    if (numbers.rank() > 0) numbers.shape = detail::block_counts(tensor.shape(), level.block);
+    source.levels.push_back({level.role, level.block, coded(numbers, level.format)});
+  }
   return source;
 }
 
@@ -45,7 +44,7 @@ std::optional<detail::TargetType> target_of(const SaveOptions& options) {
 FileTensor detail::source_of(const std::string& name, const Operand& tensor) {
   const DefaultFloatFlags flags;
   if (const auto* quantized = std::get_if<Quantized>(&tensor)) {
-    return quantized_source(name, *quantized);
+    return quantized_source(name, quantized->as_tiles());
   }
   const auto& view = std::get<TensorView>(tensor);
   MutableView unowned(const_cast<std::byte*>(view.data), view.type, view.shape);

@@ -18,12 +18,12 @@ SurveyedTensor survey_tensor(const FileTensor& tensor, const std::vector<NumberT
   SurveyedTensor result{tensor.name, type_text(tensor), tensor.array.shape, stored_bytes(tensor)};
   const std::uint64_t first_draw = progress.done();
   const SlabReader reader(tensor);
-  Largest largest;
+  Reaches reaches;
   if (tensor.array.type.form != StoredType::Form::complex64) {
     reader.for_each([&](const Slab& slab) {
       const ValueStatistics part = ValueStatistics::of(reader.values(slab));
       result.values.add(part);
-      largest.add(result.shape, slab, part.largest_magnitude());
+      reaches.add(result.shape, slab, {std::max(0.0, -part.min), std::max(0.0, part.max)});
       progress.add(0, tensor.name);
     });
   }
@@ -33,7 +33,7 @@ SurveyedTensor survey_tensor(const FileTensor& tensor, const std::vector<NumberT
   }
 
   result.damage.resize(candidates.size());
-  reader.for_each([&](const Slab& slab) {
+  const auto try_casts = [&](const Slab& slab) {
     Tensor values = reader.values(slab);
     if (result.values.finite_count() < result.values.count) {
       values = exact_in_float32(values.type) ? widened<float>(values) : widened<double>(values);
@@ -41,11 +41,12 @@ SurveyedTensor survey_tensor(const FileTensor& tensor, const std::vector<NumberT
     }
     for (std::size_t i = 0; i < candidates.size(); ++i) {
       const Quantized cast =
-          cast_slab(values, slab, result.shape, candidates[i], largest, first_draw);
+          cast_slab(values, slab, result.shape, candidates[i], reaches, first_draw);
       result.damage[i].add(CastDamage::of(values, cast));
     }
     progress.add(slab.size(), tensor.name);
-  });
+  };
+  reader.for_each(try_casts, common_block(candidates, result.shape));
   return result;
 }
 

@@ -62,13 +62,10 @@ struct ScalesBody {
   double* blocks = nullptr;
   Elements scales{};
   BlockRule rule{};
-  /// Unless 0, float32 scales map each largest magnitude to this, and `rule` is unused.
-  double target = 0;
-  bool strict = false;
 
   FEWBITS_PORTABLE void operator()(std::uint64_t index) const {
-    if (target != 0) {
-      const float scale = scale_to_fit(blocks[index], target, strict);
+    if (!rule.is_coded()) {
+      const float scale = float_scale(rule, blocks[index]);
       scales.store(index, std::bit_cast<std::uint32_t>(scale));
       blocks[index] = scale;
       return;
@@ -86,7 +83,7 @@ struct BlockEncodeBody {
   Elements values{};
   GivenScales divisors{};
   Encoder encoder{};
-  bool twos_complement = false;
+  bool multiplies = false;  ///< As the BlockRule's.
   Elements codes{};
 
   FEWBITS_PORTABLE void operator()(std::uint64_t number) const {
@@ -95,9 +92,10 @@ struct BlockEncodeBody {
     const Group draws = encoder.draws.of_group(number, size);
     FEWBITS_UNROLL
     for (std::size_t i = 0; i < kGroup; ++i) {
-      const double value = quotient_of(values.type, group[i], static_cast<T>(divisor[i]));
-      const std::uint32_t code = divisor[i] == 0 ? 0 : encoder.code_of(value, draws[i]);
-      group[i] = twos_complement ? to_twos_complement(static_cast<std::uint8_t>(code)) : code;
+      const auto by = static_cast<T>(divisor[i]);
+      const double value = multiplies ? value_of<T>(values.type, group[i]) * by
+                                      : quotient_of(values.type, group[i], by);
+      group[i] = divisor[i] == 0 ? 0 : encoder.code_of(value, draws[i]);
     }
     codes.store_group(number, size, group);
   }

@@ -10,6 +10,8 @@
 #include "core/float_flags.hpp"
 #include "cuda/cast.hpp"
 #include "cuda/platform.hpp"
+#include "format/names.hpp"
+#include "quant/chosen_scales.hpp"
 #include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
 
@@ -43,34 +45,43 @@ Tensor largest_magnitudes(const Context& context, const TensorView& values,
   return largest;
 }
 
+/// The same for a block of any shape, one axis after the other.
+Tensor largest_in_blocks(const Context& context, const TensorView& values, const Shape& block,
+                         bool finite_only) {
+  std::optional<Tensor> largest;
+  for (std::size_t axis = values.rank(); axis-- > 0;) {
+    if (block[axis] == 1 && (axis > 0 || largest)) continue;
+    Shape along(block.size(), 1);
+    along[axis] = block[axis];
+    largest = largest_magnitudes(context, largest ? TensorView(*largest) : values, axis, along,
+                                 finite_only);
+  }
+  return largest ? *largest : largest_magnitudes(context, values, {}, {}, finite_only);
+}
+
 /// Fills in the result's codes, scales and tensor scale. T is the precision of the cast.
 template <class T>
 void encode_in_blocks(const Context& context, const TensorView& values, const NumberType& type,
-                      ScaleRule scale_rule, std::optional<std::size_t> axis,
                       cuda::Quantized& result) {
   const Encoder encoder = encoder_for(context, type, values.shape);
-  ScalesBody<T> choice;
-  if (type.is_block()) {
-    double largest = 0;
-    if (type.scaling == Scaling::nvfp4) {
-      const Tensor found = largest_magnitudes(context, values, {}, {}, true);
-      copy_to_host(context.stream, &largest, found.data, sizeof(largest));
-    }
-    choice.rule = make_block_rule(type.scaling, type.format, scale_rule, largest);
-    result.tensor_scale = choice.rule.tensor_scale;
-  } else {
-    if (refuses_infinity(type) && contains(context, values, Sought::infinity)) {
-      fail_on_infinity(to_host(context, values), type);
-    }
-    refuse_nan(context, values, type.format);
-    choice.target = type.format.max();
-    choice.strict = needs_strict_scale(encoder.plan);
+  const bool coded = type.has_coded_scales();
+  double largest = 0;
+  if (coded && type.has_tensor_scale()) {
+    const Tensor found = largest_magnitudes(context, values, {}, {}, true);
+    copy_to_host(context.stream, &largest, found.data, sizeof(largest));
   }
+  if (!coded) refuse_nan(context, values, type.format);
+  if (refuses_infinity(type) && contains(context, values, Sought::infinity)) {
+    fail_on_infinity(to_host(context, values), type);
+  }
+  ScalesBody<T> choice{.rule = make_block_rule(type, largest)};
+  result.tensor_scale = choice.rule.tensor_scale;
 
-  const Tensor blocks = largest_magnitudes(context, values, axis, result.block, !type.is_block());
+  const Tensor blocks = type.has_one_scale()
+                            ? largest_magnitudes(context, values, {}, {}, true)
+                            : largest_in_blocks(context, values, result.block, !coded);
   result.scales = new_tensor(
-      context, type.is_block() ? ElementType::codes_of(result.scale_format) : ElementType{},
-      blocks.shape);
+      context, coded ? ElementType::codes_of(result.scale_format) : ElementType{}, blocks.shape);
   choice.blocks = reinterpret_cast<double*>(blocks.data);
   choice.scales = elements_of(result.scales);
   launch(context.stream, blocks.size(), choice);
@@ -82,13 +93,15 @@ void encode_in_blocks(const Context& context, const TensorView& values, const Nu
                               broadcast_to(blocks, block_counts(values.shape, result.block), ""),
                               values.shape, result.block)},
              .encoder = encoder,
-             .twos_complement = type.scaling == Scaling::mxint8,
+             .multiplies = choice.rule.multiplies(),
              .codes = elements_of(result.codes)});
 }
 
 /// One element of `scale_format` per block, after checking all that the host can see.
 TensorView checked_scales(const cuda::Quantized& tensor) {
   const Shape& shape = tensor.codes.shape;
+  require_kernels_for(tensor.type);
+  require_kernels_for(tensor.scale_format);
   require_on_device(tensor.codes, "codes");
   require_on_device(tensor.scales, "scales");
   if (tensor.block.size() != shape.size() || std::ranges::count(tensor.block, 0) > 0) {
@@ -120,23 +133,19 @@ void launch_decode(const Context& context, const TensorView& codes, const Decodi
          DecodeBody{out.size(), elements_of(codes), decoding, scales, real_output(out)});
 }
 
-Decoding decoding_of(const cuda::Quantized& tensor, float tensor_scale) {
-  return {tensor.type.format, tensor.type.scaling == Scaling::mxint8, tensor_scale};
-}
-
 }  // namespace
 
 Tensor stored_values(const Context& context, const cuda::Quantized& tensor) {
   checked_scales(tensor);
   Tensor floats = new_temporary(context, ElementType::of<float>(), tensor.codes.shape);
-  launch_decode(context, tensor.codes, decoding_of(tensor, 1), {}, floats);
+  launch_decode(context, tensor.codes, {tensor.type.format}, {}, floats);
   return floats;
 }
 
 Tensor scale_values(const Context& context, const cuda::Quantized& tensor) {
   const TensorView scales = checked_scales(tensor);
   Tensor floats = new_temporary(context, ElementType::of<float>(), scales.shape);
-  launch_decode(context, scales, {tensor.scale_format, false, 1}, {}, floats);
+  launch_decode(context, scales, {tensor.scale_format}, {}, floats);
   return floats;
 }
 
@@ -150,30 +159,20 @@ using namespace detail::gpu;
 Quantized block_quantize(const Context& context, const TensorView& values, const NumberType& type,
                          const BlockOptions& options) {
   const DefaultFloatFlags flags;
-  NumberType target = type;
-  if (options.rounding) target.rounding = *options.rounding;
-  const fewbits::Quantized outline = fewbits::block_quantize(
-      no_elements(values.type), type,
-      {.scale_rule = options.scale_rule, .rounding = without_draws(target.rounding)});
-  const std::size_t along = resolve_axis(options.axis, std::max<std::size_t>(values.rank(), 1));
+  require_kernels_for(type);
+  NumberType target = checked_type(type, options);
+  fewbits::block_quantize(no_elements(values.type), target,
+                          {.rounding = without_draws(target.rounding)});
+  const Scheme scheme = scheme_in(target, values.shape, options.axis);
   require_on_device(values, "x");
 
-  Quantized result{.codes = new_tensor(context, outline.codes().type, values.shape),
-                   .type = outline.type(),
-                   .scale_format = outline.scale_format(),
-                   .block = Shape(values.rank(), 1)};
-  const bool has_axis = values.rank() > 0 && (type.is_block() || type.scaling == Scaling::per_row);
-  for (std::size_t axis = 0; axis < values.rank(); ++axis) {
-    if (has_axis && axis != along) continue;
-    result.block[axis] =
-        type.is_block() ? block_length(type.scaling) : std::max<std::size_t>(values.shape[axis], 1);
-  }
-
-  if (type.scaling != Scaling::fixed) {
-    (exact_in_float32(values.type)
-         ? encode_in_blocks<float>
-         : encode_in_blocks<double>)(context, values, target, options.scale_rule,
-                                     has_axis ? std::optional(along) : std::nullopt, result);
+  Quantized result{.codes = new_tensor(context, ElementType::codes_of(type.format), values.shape),
+                   .type = named_type(scheme),
+                   .scale_format = scheme.levels[0].format,
+                   .block = scheme.levels[0].block};
+  if (type.chooses_scales()) {
+    (exact_in_float32(values.type) ? encode_in_blocks<float>
+                                   : encode_in_blocks<double>)(context, values, target, result);
     return result;
   }
   const auto scale = Caster(type).scale_as<float>();
@@ -191,7 +190,7 @@ void dequantize(const Context& context, const Quantized& tensor, const MutableVi
   require_on_device(out, "out");
   Inputs inputs(context, out);
   const TensorView scales = inputs.apart(checked_scales(tensor));
-  launch_decode(context, inputs.unspoiled(tensor.codes), decoding_of(tensor, tensor.tensor_scale),
+  launch_decode(context, inputs.unspoiled(tensor.codes), {tensor.type.format, tensor.tensor_scale},
                 {.tensor = elements_of(scales, out.shape, tensor.block)}, out);
 }
 

@@ -66,6 +66,7 @@ void launch_cast(const Context& context, const TensorView& values, const Mutable
 void cast(const Context& context, const TensorView& values, const MutableView& out, NumberType type,
           const CastOptions& options, bool writes_codes) {
   const DefaultFloatFlags flags;
+  require_kernels_for(type);
   if (options.rounding) type.rounding = *options.rounding;
   if (options.overflow) type.overflow = options.overflow;
   (writes_codes ? fewbits::encode : fewbits::quantize)(
@@ -74,7 +75,7 @@ void cast(const Context& context, const TensorView& values, const MutableView& o
   require_output_shape(out, values.shape);
   require_on_device(values, "x");
   require_on_device(out, "out");
-  if (type.scaling != Scaling::fixed) {
+  if (type.chooses_scales()) {
     return cuda::dequantize(context, cuda::block_quantize(context, values, type), out);
   }
 
@@ -95,6 +96,12 @@ void cast(const Context& context, const TensorView& values, const MutableView& o
 }
 
 }  // namespace
+
+void require_kernels_for(const NumberType& type) {
+  if (!type.format.is_table() && !type.has(Level::Role::zero)) return;
+  fail("on a GPU, there are no {}; use {} on the CPU",
+       type.format.is_table() ? "table types" : "zero points", type.to_string());
+}
 
 Rounding without_draws(Rounding rounding) {
   auto* stochastic = std::get_if<Stochastic>(&rounding);
@@ -162,6 +169,7 @@ void encode(const Context& context, const TensorView& values, const MutableView&
 void decode(const Context& context, const TensorView& codes, const MutableView& out,
             const NumberType& type, const DecodeOptions& options) {
   const DefaultFloatFlags flags;
+  require_kernels_for(type);
   fewbits::decode(no_elements(codes.type), no_elements(out.type), type,
                   {.scale = without_tensor(options.scale)});
   require_output_shape(out, codes.shape);
@@ -173,7 +181,7 @@ void decode(const Context& context, const TensorView& codes, const MutableView& 
   }
 
   Inputs inputs(context, out);
-  const DecodeBody body{.decoding = {type.format, false, 1},
+  const DecodeBody body{.decoding = {type.format},
                         .scales = scales_for(context, inputs, options.scale.value_or(type.scale),
                                              out.shape, out.type != ElementType::of<double>()),
                         .out = real_output(out)};

@@ -5,6 +5,9 @@
 
 namespace fewbits::detail::gpu {
 
+/// Throws Error, which names the type, if it needs what no kernel has: a table or zero points.
+void require_kernels_for(const NumberType& type);
+
 /// The rounding with a zero in place of the caller's own draws, for the CPU's checks.
 Rounding without_draws(Rounding rounding);
 

@@ -140,7 +140,7 @@ struct CastBody {
       } else if (std::isnan(value) && !format.has_nan()) {
         group[i] = nan_bits(out.elements.type, false);
       } else {
-        group[i] = out.bits_of({format, false, 1}, code, scale[i]);
+        group[i] = out.bits_of({format}, code, scale[i]);
       }
     }
     out.elements.store_group(number, size, group);

@@ -34,7 +34,7 @@ class Widened {
     stored_ = stored_values(context, tensor);
     scales_ = scale_values(context, tensor);
     block_ = tensor.block;
-    is_block_format_ = tensor.type.is_block();
+    is_block_format_ = tensor.type.has_coded_scales();
     tensor_scale_ = tensor.tensor_scale;
     // A vector is one row of a, or one column of b.
     for (Shape* axes : {&stored_.shape, &scales_.shape, &block_}) {
@@ -117,8 +117,11 @@ Tensor matmul(const Context& context, const Operand& a, const Operand& b,
     fail("on a GPU, the accumulator must be fp32 or a device such as h100; run {} on the CPU",
          accumulator.to_string());
   }
-  require_summable(options.operands.a, accumulator);
-  require_summable(options.operands.b, accumulator);
+  for (const NumberType* type : {&options.operands.a, &options.operands.b}) {
+    require_kernels_for(*type);
+    require_summable(*type, accumulator);
+  }
+  require_kernels_for(options.output);
   const MatmulOptions types = with_separate_draws(options);
   const ResolvedAccumulator resolved = resolve(accumulator, gpu::format_of(a, options.operands.a),
                                                gpu::format_of(b, options.operands.b));

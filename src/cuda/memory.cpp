@@ -29,6 +29,9 @@ bool search(const Context& context, const TensorView& view, Sought sought, std::
 
 void require_on_device(const TensorView& view, std::string_view name) {
   if (view.size() == 0) return;
+  if (view.type.format.is_table()) {
+    fail("on a GPU, there are no table types, but {} holds {}", name, view.type.to_string());
+  }
   if (!is_device_memory(view.data)) {
     fail("{} is not in the current GPU's memory; copy it there", name);
   }

@@ -12,7 +12,7 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 template <class T>
 Floats plain_cast(const Grid<T>& values, const Cast& cast) {
-  if (cast.type.scaling != Scaling::fixed) {
+  if (cast.type.chooses_scales()) {
     try {
       return to_floats(block_quantize(values.view(), cast.type,
                                       {.axis = cast.axis, .scale_rule = cast.scale_rule}),
@@ -67,8 +67,7 @@ Floats misread(const Floats& real, const NumberType& type) {
       return real[i] == 0 && std::signbit(real[i]) ? kNan : real[i] / 2;
     });
   }
-  const double largest =
-      type.scaling == Scaling::fixed ? type.format.max() * type.scale : kInfinity;
+  const double largest = !type.chooses_scales() ? type.format.max() * type.scale : kInfinity;
   return tabulate<float>(
       real, [&](std::size_t i) { return std::abs(real[i]) >= largest ? kNan : real[i] * 2; });
 }
@@ -79,8 +78,8 @@ class ScaleSetters {
  public:
   ScaleSetters(const Grid<T>& values, const Cast& cast)
       : values_(values),
-        per_row_(cast.type.scaling == Scaling::per_row && cast.axis != 0),
-        per_column_(cast.type.scaling == Scaling::per_row && cast.axis == 0),
+        per_row_(cast.type.has_row_scales() && cast.axis != 0),
+        per_column_(cast.type.has_row_scales() && cast.axis == 0),
         setters_(std::max(values.rows, values.columns), kNone) {
     for (std::size_t row = 0; row < values.rows; ++row) {
       for (std::size_t column = 0; column < values.columns; ++column) {
@@ -179,11 +178,7 @@ Tracks stochastic_tracks(const Grid<T>& values, const Tracks& tracks, const Floa
 
 }  // namespace
 
-bool Cast::scales_exactly() const {
-  int exponent = 0;
-  if (type.scaling == Scaling::fixed) return std::frexp(type.scale, &exponent) == 0.5;
-  return type.scaling == Scaling::mx || type.scaling == Scaling::mxint8;
-}
+bool Cast::scales_exactly() const { return type.scales_exactly(); }
 
 Cast Cast::with_rounding(Round mode) const {
   Cast cast = *this;
@@ -217,7 +212,7 @@ Estimate cast_estimate(const Grid<T>& values, Tracks tracks, const Cast& cast, b
                      }));
   }
   Grid<Noise> shifts;
-  if (cast.type.scaling != Scaling::fixed && !cast.scales_exactly() && !tracks.empty()) {
+  if (cast.type.chooses_scales() && !cast.scales_exactly() && !tracks.empty()) {
     const ScaleSetters<T> setters(values, cast);
     if (uncertain) shifts = setters.shifts(summarised(tracks), center);
     for (Track& track : tracks) {

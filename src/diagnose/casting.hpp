@@ -21,16 +21,14 @@ struct Cast {
   Flush flush = Flush::never;
   double limit = kInfinity;  ///< Real values are clamped to this.
   bool misread = false;      ///< FP8 codes are read as fnuz if they are not, and the reverse.
-  ScaleRule scale_rule = ScaleRule::floor;
+  std::optional<ScaleRule> scale_rule{};
 
   [[nodiscard]] bool is_stochastic() const {
     return std::holds_alternative<Stochastic>(type.rounding);
   }
   /// Whether dividing by the scale is exact.
   [[nodiscard]] bool scales_exactly() const;
-  [[nodiscard]] bool has_tensor_scale() const {
-    return type.scaling == Scaling::per_tensor || type.scaling == Scaling::nvfp4;
-  }
+  [[nodiscard]] bool has_tensor_scale() const { return type.has_tensor_scale(); }
   [[nodiscard]] Cast with_rounding(Round mode) const;
 };
 

@@ -16,7 +16,7 @@ Segment without_casts(Segment segment) {
     node.operands = {};
     node.accumulate = {};
     const bool last = &node == &segment.nodes.back();
-    if (!last || node.output.type.scaling != Scaling::fixed) node.output = {};
+    if (!last || node.output.type.chooses_scales()) node.output = {};
   }
   return segment;
 }

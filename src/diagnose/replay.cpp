@@ -18,7 +18,7 @@ Unrounded reopened(const Estimate& estimate) {
 /// Whether a cast leaves the results of an earlier one as they are.
 bool changes_nothing(const Cast& cast, const Cast& earlier) {
   const auto is_plain = [](const Cast& each) {
-    return each.type.scaling == Scaling::fixed && each.type.scale == 1 && !each.is_stochastic() &&
+    return !each.type.chooses_scales() && each.type.scale == 1 && !each.is_stochastic() &&
            each.flush == Flush::never && each.limit == kInfinity && !each.misread;
   };
   return is_plain(cast) && is_plain(earlier) && cast.type.format == earlier.type.format &&
@@ -53,7 +53,7 @@ class Replayer {
     const Node& node = segment_.last();
     Unrounded result = evaluate(node);
     replay_.output = node.output;
-    replay_.already_rounded = node.output.type.scaling != Scaling::fixed;
+    replay_.already_rounded = node.output.type.chooses_scales();
     if (replay_.already_rounded) {
       const Estimate estimate = rounded(result, node.output);
       replay_.rounded = estimate.center;

@@ -17,7 +17,7 @@ TensorView reversed(TensorView view, std::size_t axis) {
 }
 
 bool has_fixed_scale(const Node& node, std::size_t slot) {
-  return !node.inputs[slot].precast && node.operands[slot].type.scaling == Scaling::fixed;
+  return !node.inputs[slot].precast && !node.operands[slot].type.chooses_scales();
 }
 
 bool same_value(float a, float b) { return a == b || (std::isnan(a) && std::isnan(b)); }
@@ -56,7 +56,7 @@ bool reproduces(const Segment& segment, const Accumulator& accumulator) {
 /// A few rows and columns that tell accumulators apart: those with a misrounded element.
 Segment telling_part(const Segment& segment, const Floats& correct) {
   const Node& whole = segment.last();
-  if (whole.output.type.scaling != Scaling::fixed) return segment;
+  if (whole.output.type.chooses_scales()) return segment;
   Indices rows;
   Indices columns;
   for (std::size_t i = 0; i < correct.size() && columns.size() < 64; ++i) {

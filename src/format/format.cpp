@@ -1,6 +1,7 @@
 #include "fewbits/format.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -14,6 +15,15 @@ using detail::fail;
 
 constexpr int kFloatMaxExponent = 127;
 constexpr int kFloatLowestBit = -149;
+
+// In the order of Format::Table. The values are those of bitsandbytes and of ggml.
+constexpr std::array<std::array<float, Format::kTableSize>, 2> kTables{{
+    {-1.0F, -0.6961928009986877F, -0.5250730514526367F, -0.39491748809814453F,
+     -0.28444138169288635F, -0.18477343022823334F, -0.09105003625154495F, 0.0F,
+     0.07958029955625534F, 0.16093020141124725F, 0.24611230194568634F, 0.33791524171829224F,
+     0.44070982933044434F, 0.5626170039176941F, 0.7229568362236023F, 1.0F},
+    {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113},
+}};
 
 /// The largest value is significand x 2^(exponent - bias).
 struct Largest {
@@ -63,7 +73,36 @@ Format::Format(int exp, int man, const FormatOptions& options)
   }
 }
 
+Format Format::integers(int bits, bool is_signed, int zero) {
+  if (bits < 2 || bits > 16) fail("an integer type needs 2 to 16 bits, not {}", bits);
+  const int least = is_signed ? -(1 << (bits - 1)) : 0;
+  const int most = least + (1 << bits) - 1;
+  if (zero < least || zero > most) {
+    fail("the zero of {}int{} must be from {} to {}, not {}", is_signed ? "" : "u", bits, least,
+         most, zero);
+  }
+  Format format{0, bits - 1, 2 - bits, Specials::none};
+  format.signed_ = is_signed;
+  format.encoding_ = is_signed ? Encoding::twos_complement : Encoding::unsigned_integer;
+  format.zero_ = zero;
+  return format;
+}
+
+std::span<const float, Format::kTableSize> Format::table() const {
+  return kTables.at(static_cast<std::size_t>(table_));
+}
+
+double Format::lowest() const {
+  if (is_table()) return table().front();
+  if (is_integer()) return max() - ((1 << bits()) - 1) * smallest_subnormal();
+  return signed_ ? -max() : smallest_normal();
+}
+
+double Format::reach() const { return lowest() < 0 ? std::min(max(), -lowest()) : max(); }
+
 double Format::max() const {
+  if (is_table()) return table().back();
+  if (is_integer()) return (static_cast<int>(max_code()) - zero_) * smallest_subnormal();
   const Largest largest = largest_of(*this);
   return std::ldexp(largest.significand, largest.exponent - bias_);
 }
@@ -71,6 +110,7 @@ double Format::max() const {
 double Format::smallest_normal() const { return std::ldexp(1.0, min_exponent()); }
 
 double Format::smallest_subnormal() const {
+  if (is_table()) return *std::ranges::upper_bound(table(), 0.0F);
   return std::ldexp(1.0, min_exponent() - (subnormals_ ? man_ : 0));
 }
 

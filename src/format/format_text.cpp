@@ -51,6 +51,9 @@ constexpr std::array<Preset, 15> kPresets{{
 // Unlike bare e4m3, ml_dtypes' float8_e4m3 is IEEE-like.
 constexpr Names<Draft, 2> kIeeeLikeNames{{{"float8_e4m3", {4, 3}}, {"float8_e3m4", {3, 4}}}};
 
+constexpr Names<Format, 3> kOtherFormats{
+    {{"nf4", Format::nf4()}, {"iq4-nl", Format::iq4_nl()}, {"ocp-int8", Format::ocp_int8()}}};
+
 Format format_of(const Preset& preset) {
   const Draft& draft = preset.draft;
   return preset.name == kE8m0 ? Format::e8m0() : Format(draft.exp, draft.man, draft.options);
@@ -99,6 +102,23 @@ std::optional<Draft> p3109_draft(std::string_view name) {
   return Draft{exp, *precision - 1, {.bias = 1 << (exp - 1), .specials = specials}};
 }
 
+/// intN, uintN or a table. Takes the `zero` of the first two.
+std::optional<Format> take_integers_or_table(std::string_view name, Spelling& spelling) {
+  for (const auto& [known, format] : kOtherFormats) {
+    if (same_name(known, name)) return format;
+  }
+  const bool is_signed = name.starts_with('i');
+  const auto bits = take_number(name, is_signed ? "int" : "uint");
+  if (!bits || !name.empty()) return std::nullopt;
+  int zero = 0;
+  std::erase_if(spelling.settings, [&](const auto& setting) {
+    if (setting.first != "zero") return false;
+    zero = static_cast<int>(parse_integer(setting.second, "zero", INT16_MIN, UINT16_MAX));
+    return true;
+  });
+  return Format::integers(*bits, is_signed, zero);
+}
+
 Draft draft_of(std::string_view name, std::span<const std::string_view> other_names) {
   if (const Preset* preset = find_preset(name)) return preset->draft;
   for (const auto& [known, draft] : kIeeeLikeNames) {
@@ -115,6 +135,7 @@ Draft draft_of(std::string_view name, std::span<const std::string_view> other_na
     fail("{} names several formats; use e4m3fn, e5m2, e4m3fnuz or e5m2fnuz", quote(name));
   }
   std::vector<std::string_view> known(other_names.begin(), other_names.end());
+  known.insert(known.end(), {"int8", "int4", "uint8", "uint4", "nf4"});
   for (const Preset& preset : kPresets) {
     known.push_back(preset.name);
     std::ranges::copy(aliases_of(format_of(preset)), std::back_inserter(known));
@@ -142,6 +163,7 @@ ElementType parse_float_type(std::string_view text) {
 
 Format take_format(Spelling& spelling, std::span<const std::string_view> other_names) {
   const std::string_view name = without_library(spelling.head);
+  if (const auto format = take_integers_or_table(name, spelling)) return *format;
   Draft draft = draft_of(name, other_names);
   bool sets_specials = false;
   const std::size_t overrides = std::erase_if(spelling.settings, [&](const auto& setting) {
@@ -167,6 +189,12 @@ Format take_format(Spelling& spelling, std::span<const std::string_view> other_n
   return {draft.exp, draft.man, draft.options};
 }
 
+std::vector<std::string_view> override_keys(const Format& format) {
+  if (format.is_floating()) return {"bias", "specials", "subnormals"};
+  if (name_of(kOtherFormats, format).empty()) return {"zero"};
+  return {};
+}
+
 std::vector<std::string_view> aliases_of(const Format& format) {
   std::vector<std::string_view> aliases;
   if (const Preset* preset = find_preset(format.to_string())) {
@@ -185,8 +213,8 @@ Format Format::parse(std::string_view text) {
   }
   const Format format = detail::take_format(spelling);
   if (!spelling.settings.empty()) {
-    constexpr std::array<std::string_view, 3> kKeys{"bias", "specials", "subnormals"};
-    detail::fail_unknown("format key", spelling.settings.front().first, kKeys);
+    detail::fail_unknown("format key", spelling.settings.front().first,
+                         detail::override_keys(format));
   }
   return format;
 }
@@ -198,6 +226,12 @@ std::vector<Format> Format::presets() {
 }
 
 std::string Format::to_string() const {
+  if (!is_floating()) {
+    const std::string_view name = detail::name_of(detail::kOtherFormats, *this);
+    if (!name.empty()) return std::string(name);
+    return fmt::format("{}int{}{}", signed_ ? "" : "u", bits(),
+                       zero_ != 0 ? fmt::format(",zero={}", zero_) : "");
+  }
   for (const detail::Preset& preset : detail::kPresets) {
     if (detail::format_of(preset) == *this) return std::string(preset.name);
   }

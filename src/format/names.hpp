@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "core/text.hpp"
-#include "fewbits/format.hpp"
-#include "fewbits/rounding.hpp"
+#include "fewbits/number_type.hpp"
 #include "fewbits/tensor.hpp"
 
 namespace fewbits::detail {
@@ -29,6 +28,19 @@ inline constexpr Names<Overflow, 4> kOverflowNames{{{"ieee", Overflow::ieee},
                                                     {"propagate", Overflow::propagate},
                                                     {"nan", Overflow::nan}}};
 
+inline constexpr Names<ScaleRule, 6> kScaleRuleNames{
+    {{"max", ScaleRule::max},
+     {"floor", ScaleRule::floor},
+     {"ceil", ScaleRule::ceil},
+     {"even", ScaleRule::even},
+     {"rceil", ScaleRule::rceil},
+     {"transformer-engine", ScaleRule::transformer_engine}}};
+
+inline constexpr Names<Level::Role, 4> kRoleNames{{{"scale", Level::Role::scale},
+                                                   {"divisor", Level::Role::divisor},
+                                                   {"zero", Level::Role::zero},
+                                                   {"offset", Level::Role::offset}}};
+
 constexpr int default_bias(int exp) { return exp == 0 ? 0 : (1 << (exp - 1)) - 1; }
 
 /// A deterministic mode, or "stochastic" with its defaults.
@@ -44,7 +56,17 @@ ElementType parse_float_type(std::string_view text);
 /// unknown name's error also considers `other_names`.
 Format take_format(Spelling& spelling, std::span<const std::string_view> other_names = {});
 
+/// The keys that `take_format` reads for a format of this kind.
+std::vector<std::string_view> override_keys(const Format& format);
+
 std::vector<std::string_view> block_format_names();
+
+/// The block format that a tensor with this scheme has, such as mxfp4, or else its element's
+/// format.
+NumberType named_type(const Scheme& scheme);
+
+/// Throws Error unless the type is one that `NumberType::parse` could give.
+void require_castable(const NumberType& type);
 
 /// Other spellings of a preset, for listings.
 std::vector<std::string_view> aliases_of(const Format& format);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
@@ -13,40 +14,60 @@ namespace {
 using detail::fail;
 using detail::quote;
 
+using Role = Level::Role;
+
+constexpr std::int64_t kLongestGroup = INT32_MAX;
+// A row of a tile must fit the cast's buffers.
+constexpr std::size_t kLongestTileSide = 2048;
+
 struct BlockFormat {
   std::string_view name;
-  std::string_view element;
-  Scaling scaling;
+  Format element;
+  std::size_t length;
+  Format scale_format;
+  bool has_tensor_scale = false;
+
+  [[nodiscard]] NumberType type() const {
+    NumberType result = element;
+    result.levels.push_back({.block = {length}, .format = scale_format});
+    if (has_tensor_scale) result.levels.emplace_back();
+    return result;
+  }
 };
 
 constexpr std::array<BlockFormat, 7> kBlockFormats{{
-    {"mxfp8-e4m3", "e4m3fn", Scaling::mx},
-    {"mxfp8-e5m2", "e5m2", Scaling::mx},
-    {"mxfp6-e3m2", "e3m2", Scaling::mx},
-    {"mxfp6-e2m3", "e2m3", Scaling::mx},
-    {"mxfp4", "e2m1", Scaling::mx},
-    {"mxint8", "e0m7", Scaling::mxint8},
-    {"nvfp4", "e2m1", Scaling::nvfp4},
+    {"mxfp8-e4m3", Format::e4m3fn(), 32, Format::e8m0()},
+    {"mxfp8-e5m2", Format::e5m2(), 32, Format::e8m0()},
+    {"mxfp6-e3m2", Format::e3m2(), 32, Format::e8m0()},
+    {"mxfp6-e2m3", Format::e2m3(), 32, Format::e8m0()},
+    {"mxfp4", Format::e2m1(), 32, Format::e8m0()},
+    {"mxint8", Format::ocp_int8(), 32, Format::e8m0()},
+    {"nvfp4", Format::e2m1(), 16, Format::e4m3fn(), true},
 }};
 
-/// The format and scaling that `spelling.head` names. Takes the format's overrides.
+/// The one with this element and these scales, whatever its blocks.
+const BlockFormat* find_block_format(const Scheme& scheme) {
+  if (scheme.levels.empty()) return nullptr;
+  const auto* found = std::ranges::find_if(kBlockFormats, [&](const BlockFormat& block) {
+    return block.element == scheme.format && block.scale_format == scheme.levels[0].format;
+  });
+  return found != kBlockFormats.end() ? found : nullptr;
+}
+
+/// Takes the format's overrides.
 NumberType take_name(detail::Spelling& spelling) {
   for (const BlockFormat& block : kBlockFormats) {
-    if (detail::same_name(block.name, spelling.head)) {
-      NumberType type = Format::parse(block.element);
-      type.scaling = block.scaling;
-      return type;
-    }
+    if (detail::same_name(block.name, spelling.head)) return block.type();
   }
   return detail::take_format(spelling, detail::block_format_names());
 }
 
 void set_scale(NumberType& type, std::string_view text) {
-  if (type.is_block()) fail("{} chooses its own scales; remove the @ part", type.to_string());
+  if (type.chooses_scales()) fail("{} chooses its own scales; remove the @ part", type.to_string());
   if (text == "auto") {
-    type.scaling = Scaling::per_tensor;
+    type.levels.emplace_back();
   } else if (detail::same_name(text, "auto-row")) {
-    type.scaling = Scaling::per_row;
+    type.levels.push_back({.block = {Level::kWholeAxis}});
   } else {
     type.scale = detail::parse_number(text, "a scale other than auto and auto-row");
     if (!(type.scale > 0) || !std::isfinite(type.scale)) {
@@ -55,37 +76,116 @@ void set_scale(NumberType& type, std::string_view text) {
   }
 }
 
-void set_overflow(NumberType& type, std::string_view text) {
-  type.overflow = detail::parse_name(detail::kOverflowNames, text, "overflow policy");
-  if (type.is_block() && type.overflow != Overflow::saturate) {
-    fail("the elements of a block format always saturate; remove overflow={}", text);
+/// "128" or "1x128" for a run, and "128x128" for a tile.
+Shape parse_block(std::string_view key, std::string_view text) {
+  const auto extent = [&](std::string_view digits) {
+    return static_cast<std::size_t>(detail::parse_integer(digits, key, 1, kLongestGroup));
+  };
+  const std::size_t cross = key == "block" ? text.find('x') : std::string_view::npos;
+  if (cross == std::string_view::npos) return {extent(text)};
+  const Shape tile{extent(text.substr(0, cross)), extent(text.substr(cross + 1))};
+  return tile[0] == 1 ? Shape{tile[1]} : tile;
+}
+
+std::string block_text(const Shape& block) {
+  return block.size() == 1 ? fmt::format(",group={}", block[0])
+                           : fmt::format(",block={}x{}", block.at(0), block.at(1));
+}
+
+/// Unsigned integers whose zero is not stated get one for each scale.
+bool implies_zero_points(const NumberType& type) {
+  return type.chooses_scales() && type.format.encoding() == Encoding::unsigned_integer &&
+         type.format.zero() == 0;
+}
+
+std::string name_and_scale(const NumberType& type) {
+  if (const BlockFormat* named = find_block_format(type); named && !type.has_one_scale()) {
+    const Shape& block = type.levels[0].block;
+    return std::string(named->name) + (block != Shape{named->length} ? block_text(block) : "");
+  }
+  std::string text = type.format.to_string();
+  if (implies_zero_points(type) && !type.has(Role::zero)) text += ",zero=0";
+  std::string scale;
+  if (type.chooses_scales()) {
+    if (!type.has_one_scale() && !type.has_row_scales()) {
+      return text + block_text(type.levels[0].block);
+    }
+    scale = type.has_one_scale() ? "@auto" : "@auto-row";
+  } else if (int exponent = 0; type.scale != 1) {
+    scale = std::frexp(type.scale, &exponent) == 0.5 ? fmt::format("@2^{}", exponent - 1)
+                                                     : fmt::format("@{}", type.scale);
+  }
+  return text.insert(std::min(text.find(','), text.size()), scale);
+}
+
+bool has_castable_levels(const NumberType& type) {
+  const Shape& block = type.levels[0].block;
+  const BlockFormat* named = find_block_format(type);
+  Scheme expected = named != nullptr ? named->type() : Scheme{type.format, {Level{}}};
+  expected.levels[0].block = block;
+  if (implies_zero_points(type) && type.has(Role::zero)) {
+    expected.levels.push_back({Role::zero, block, type.format});
+  }
+  return expected == type && block.size() <= 2 && std::ranges::count(block, 0) == 0 &&
+         (named == nullptr || !block.empty());
+}
+
+void require_fitting_rule(const NumberType& type) {
+  const ScaleRule rule = type.rule_for_scales();
+  const bool two_levels = type.has_coded_scales() && type.has_tensor_scale();
+  std::string_view cause;
+  if (!type.chooses_scales()) {
+    cause = "is for scales that come from the data; add @auto, @auto-row, group or block";
+  } else if (two_levels && type.scales_exactly()) {
+    cause = "is for the MX formats and float32 scales; use max or transformer-engine";
+  } else if (!two_levels && rule == ScaleRule::transformer_engine) {
+    cause = "is for nvfp4";
+  } else if (!two_levels && type.has_coded_scales() && rule == ScaleRule::max) {
+    cause = "gives no power of two; use floor, ceil, even or rceil";
+  }
+  if (cause.empty()) return;
+  fail("{}: scale_rule={} {}", name_and_scale(type), detail::name_of(detail::kScaleRuleNames, rule),
+       cause);
+}
+
+}  // namespace
+
+NumberType detail::named_type(const Scheme& scheme) {
+  const BlockFormat* named = find_block_format(scheme);
+  const auto is_scale = [](const Level& level) { return level.role == Role::scale; };
+  if (named == nullptr || scheme.levels.size() > 2 || scheme.grouping != Grouping::tiles ||
+      !std::ranges::all_of(scheme.levels, is_scale)) {
+    return scheme.format;
+  }
+  Shape lengths = scheme.levels[0].block;
+  const bool is_one_number = lengths.empty();
+  std::erase(lengths, 1);
+  return is_one_number || lengths == Shape{named->length} ? named->type() : scheme.format;
+}
+
+void detail::require_castable(const NumberType& type) {
+  if (type.chooses_scales()) {
+    if (!has_castable_levels(type)) {
+      fail("no cast chooses such levels for {}; use a name such as mxfp4 or int4,group=128",
+           type.format.to_string());
+    }
+    if (type.scale != 1) fail("{} chooses its own scales; leave its scale at 1", type.to_string());
+    if (!(type.format.max() > 0)) fail("{} has no positive value to scale to", type.to_string());
+    const Shape& block = type.levels[0].block;
+    if (block.size() == 2 && std::ranges::max(block) > kLongestTileSide) {
+      fail("a side of a tile has at most {} elements, not {}", kLongestTileSide,
+           std::ranges::max(block));
+    }
+  }
+  if (type.scale_rule) require_fitting_rule(type);
+  if (type.has_coded_scales() && type.overflow_policy() != Overflow::saturate) {
+    fail("the elements of a block format always saturate; remove overflow");
   }
   if (type.overflow == Overflow::nan && !type.format.has_nan()) {
     fail("overflow=nan needs a format with NaN, and {} has none; use saturate",
          type.format.to_string());
   }
 }
-
-std::string name_and_scale(const NumberType& type) {
-  for (const BlockFormat& block : kBlockFormats) {
-    if (block.scaling == type.scaling && Format::parse(block.element) == type.format) {
-      return std::string(block.name);
-    }
-  }
-  std::string scale;
-  if (type.scaling == Scaling::per_tensor) {
-    scale = "@auto";
-  } else if (type.scaling == Scaling::per_row) {
-    scale = "@auto-row";
-  } else if (int exponent = 0; type.scale != 1) {
-    scale = std::frexp(type.scale, &exponent) == 0.5 ? fmt::format("@2^{}", exponent - 1)
-                                                     : fmt::format("@{}", type.scale);
-  }
-  std::string text = type.format.to_string();
-  return text.insert(std::min(text.find(','), text.size()), scale);
-}
-
-}  // namespace
 
 std::vector<std::string_view> detail::block_format_names() {
   std::vector<std::string_view> names(kBlockFormats.size());
@@ -112,34 +212,96 @@ NumberType NumberType::parse(std::string_view text) {
     scale_text = spelling.head.substr(at + 1);
     spelling.head.resize(at);
   }
+  const bool states_zero = std::ranges::any_of(
+      spelling.settings, [](const auto& setting) { return setting.first == "zero"; });
   NumberType type = take_name(spelling);
   if (scale_text) set_scale(type, *scale_text);
 
   std::optional<std::uint64_t> seed;
+  std::optional<Shape> block;
   for (const auto& [key, value] : spelling.settings) {
     if (key == "rounding") {
       type.rounding = detail::parse_rounding(value);
     } else if (key == "seed") {
       seed = detail::parse_unsigned(value, "seed");
     } else if (key == "overflow") {
-      set_overflow(type, value);
+      type.overflow = detail::parse_name(detail::kOverflowNames, value, "overflow policy");
+    } else if (detail::same_name(key, "scale_rule")) {
+      type.scale_rule = detail::parse_name(detail::kScaleRuleNames, value, "scale rule");
+    } else if (key == "group" || key == "block") {
+      if (block || (scale_text && *scale_text != "auto")) {
+        fail("{} says twice which elements share a scale; keep one of @, group and block",
+             quote(text));
+      }
+      block = parse_block(key, value);
     } else {
-      constexpr std::array<std::string_view, 6> kKeys{"rounding", "seed",     "overflow",
-                                                      "bias",     "specials", "subnormals"};
-      detail::fail_unknown("number type key", key, std::span(kKeys).first(type.is_block() ? 2 : 6));
+      std::vector<std::string_view> keys{"rounding", "seed", "group", "block", "scale_rule"};
+      if (!type.has_coded_scales()) {
+        keys.emplace_back("overflow");
+        std::ranges::copy(detail::override_keys(type.format), std::back_inserter(keys));
+      }
+      detail::fail_unknown("number type key", key, keys);
     }
+  }
+  if (block) {
+    if (!type.chooses_scales()) type.levels.emplace_back();
+    type.levels[0].block = *block;
+  }
+  if (implies_zero_points(type) && !states_zero) {
+    type.levels.push_back({Role::zero, type.levels[0].block, type.format});
   }
   if (seed) {
     auto* stochastic = std::get_if<Stochastic>(&type.rounding);
     if (stochastic == nullptr) fail("{} has a seed, so it needs rounding=stochastic", quote(text));
     stochastic->seed = seed;
   }
+  detail::require_castable(type);
   return type;
+}
+
+bool NumberType::scales_exactly() const {
+  if (int exponent = 0; !chooses_scales()) return std::frexp(scale, &exponent) == 0.5;
+  const ScaleRule rule = rule_for_scales();
+  return rule != ScaleRule::max && rule != ScaleRule::transformer_engine;
+}
+
+Shape NumberType::block_in(const Shape& shape, std::size_t axis) const {
+  const auto whole = [](std::size_t extent) { return std::max<std::size_t>(extent, 1); };
+  Shape block(shape.size(), 1);
+  if (has_one_scale() || shape.empty()) {
+    std::ranges::transform(shape, block.begin(), whole);
+    return block;
+  }
+  const Shape& own = levels[0].block;
+  block.at(axis) = has_row_scales() ? whole(shape[axis]) : own.back();
+  if (own.size() == 1 || shape.size() == 1) return block;
+  const std::size_t last = shape.size() - 1;
+  if (axis + 1 < last) {
+    fail("the tiles of {} lie in the last two axes, so axis must be -1 or -2", to_string());
+  }
+  block[axis == last ? last - 1 : last] = own[0];
+  return block;
+}
+
+ScaleRule NumberType::rule_for_scales() const {
+  const bool powers = chooses_scales() && levels[0].format == Format::e8m0();
+  return scale_rule.value_or(powers ? ScaleRule::floor : ScaleRule::max);
+}
+
+Overflow NumberType::overflow_policy() const {
+  if (overflow) return *overflow;
+  const bool wide = format.is_floating() && format.bits() > 8;
+  if (!chooses_scales() || has_coded_scales()) return wide ? Overflow::ieee : Overflow::saturate;
+  // Some of the rules for powers of two rely on clipping.
+  return wide && !scales_exactly() ? Overflow::ieee : Overflow::propagate;
 }
 
 std::string NumberType::to_string() const {
   const detail::DefaultFloatFlags flags;
   std::string text = name_and_scale(*this);
+  if (scale_rule) {
+    text += fmt::format(",scale_rule={}", detail::name_of(detail::kScaleRuleNames, *scale_rule));
+  }
   if (const auto* stochastic = std::get_if<Stochastic>(&rounding)) {
     text += ",rounding=stochastic";
     if (stochastic->seed) text += fmt::format(",seed={}", *stochastic->seed);

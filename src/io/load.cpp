@@ -48,7 +48,7 @@ void detach(detail::StoredArray& array) {
 StoredTensor as_stored(const FileTensor& tensor) {
   const SlabReader reader(tensor);
   const Slab whole = Slab::whole(reader.shape());
-  if (tensor.scales) return reader.quantized(whole);
+  if (!tensor.levels.empty()) return reader.quantized(whole);
   return reader.stored(whole);
 }
 
@@ -59,7 +59,7 @@ Tensor detail::real_values(const FileTensor& tensor) {
       tensor.array.type.element.bytes, tensor.array.type.is_real() ? sizeof(float) : 1);
   require_memory(static_cast<double>(element_count(tensor.array.shape) * bytes_each), "it");
   Tensor values = SlabReader(tensor).values(Slab::whole(tensor.array.shape));
-  if (tensor.scales) return values;
+  if (!tensor.levels.empty()) return values;
   const bool coded = values.type.kind == ElementType::Kind::coded;
   // A copy keeps the payloads of float32's NaNs.
   return coded && values.type.format != Format::fp32() ? widened<float>(values)
@@ -91,7 +91,7 @@ Quantized load_quantized(const TensorLocation& location, const LoadOptions& opti
                    type.to_string());
     }
     detach(tensor.array);
-    if (tensor.scales) detach(tensor.scales->values);
+    for (detail::StoredLevel& level : tensor.levels) detach(level.numbers);
     return SlabReader(tensor).quantized(Slab::whole(tensor.array.shape));
   });
 }

@@ -1,10 +1,9 @@
 #include "io/slab_cast.hpp"
 
 #include <algorithm>
+#include <numeric>
 
-#include "quant/chosen_scales.hpp"
 #include "quant/quantized_runs.hpp"
-#include "quant/scale_rules.hpp"
 
 namespace fewbits::detail {
 namespace {
@@ -17,41 +16,53 @@ bool is_part_of_a_row(const Slab& slab, const Shape& shape) {
 
 bool needs_first_pass(const NumberType& type, const SlabReader& reader) {
   const Shape& shape = reader.shape();
-  return needs_largest_magnitude(type.scaling) ||
-         (type.scaling == Scaling::per_row && !shape.empty() && shape.back() > reader.most());
+  return type.has_tensor_scale() ||
+         (type.has_row_scales() && !shape.empty() && shape.back() > reader.most());
 }
 
-void Largest::add(const Shape& shape, const Slab& slab, double largest) {
-  of_tensor = std::max(of_tensor, largest);
+void Reaches::add(const Shape& shape, const Slab& slab, const Reach& reach) {
+  of_tensor.add(reach);
   if (!is_part_of_a_row(slab, shape)) return;
   of_rows.resize(slab.first / shape.back() + 1);
-  of_rows.back() = std::max(of_rows.back(), largest);
+  of_rows.back().add(reach);
+}
+
+Shape common_block(std::span<const NumberType> types, const Shape& shape) {
+  Shape common(shape.size(), 1);
+  for (const NumberType& type : types) {
+    if (type.has_one_scale() || type.has_row_scales()) continue;
+    const Shape block = scheme_in(type, shape).levels[0].block;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (common[axis] >= shape[axis]) continue;
+      common[axis] = std::min(std::lcm(common[axis], block[axis]), shape[axis]);
+    }
+  }
+  return common;
 }
 
 Quantized cast_slab(const TensorView& values, const Slab& slab, const Shape& shape, NumberType type,
-                    const Largest& largest, std::uint64_t first_draw) {
+                    const Reaches& reaches, std::uint64_t first_draw) {
   if (auto* stochastic = std::get_if<Stochastic>(&type.rounding)) {
     stochastic->offset += first_draw + slab.first;
   }
-  if (type.scaling == Scaling::per_row && is_part_of_a_row(slab, shape)) {
-    type.scaling = Scaling::per_tensor;
-    return encode_with_chosen_scales(values, type, {}, largest.of_rows[slab.first / shape.back()]);
+  if (type.has_row_scales() && is_part_of_a_row(slab, shape)) {
+    for (Level& level : type.levels) level.block.clear();
+    return encode_with_chosen_scales(values, type, {}, reaches.of_rows[slab.first / shape.back()]);
   }
-  return encode_with_chosen_scales(values, type, {}, largest.of_tensor);
+  return encode_with_chosen_scales(values, type, {}, reaches.of_tensor);
 }
 
-std::optional<StoredScales> planned_scales(const NumberType& type, const Shape& shape) {
-  const bool fixed = type.scaling == Scaling::fixed;
-  if (element_count(shape) == 0 || (fixed && type.scale == 1)) return std::nullopt;
-  const StoredType float32{ElementType::of<float>()};
-  if (fixed || type.scaling == Scaling::per_tensor) return StoredScales{{float32, {}}, shape};
-
-  Shape block(shape.size(), 1);
-  if (!block.empty()) block.back() = type.is_block() ? block_length(type.scaling) : shape.back();
-  StoredScales scales{{float32, block_counts(shape, block)}, block};
-  if (type.is_block()) scales.values.type = stored_type_of(block_scale_format(type.scaling));
-  if (type.scaling == Scaling::nvfp4) scales.tensor_scale = 1;
-  return scales;
+std::vector<StoredLevel> planned_levels(const NumberType& type, const Shape& shape) {
+  std::vector<StoredLevel> planned;
+  if (element_count(shape) == 0 || type.is_unscaled()) return planned;
+  for (const Level& level : scheme_in(type, shape).levels) {
+    const bool is_single = type.has_one_scale() || type.levels[planned.size()].block.empty();
+    planned.push_back(
+        {level.role,
+         level.block,
+         {stored_type_of(level.format), is_single ? Shape{} : block_counts(shape, level.block)}});
+  }
+  return planned;
 }
 
 }  // namespace fewbits::detail

@@ -32,17 +32,17 @@ Tensor unpacked(const Tensor& bytes, const Format& format, const Slab& slab) {
   return {MutableView(codes.data + lead, ElementType::coded(format), slab.shape), codes.owner()};
 }
 
-/// One scale for each block, with as many axes as the tensor.
-Tensor open_scales(const FileTensor& tensor) {
-  const StoredArray& array = tensor.scales->values;
-  const Shape grid = block_counts(tensor.array.shape, tensor.scales->block);
-  Tensor scales = array.open();
+/// One number for each block, with as many axes as the tensor.
+Tensor open_level(const StoredLevel& level, const Shape& shape) {
+  const StoredArray& array = level.numbers;
+  const Shape grid = block_counts(shape, level.block);
+  Tensor numbers = array.open();
   if (array.type.form == Form::packed) {
-    return unpacked(scales, array.type.element.format, Slab::whole(grid));
+    return unpacked(numbers, array.type.element.format, Slab::whole(grid));
   }
-  if (!scales.strides.empty() && scales.shape != grid) scales = Tensor::copy_of(scales);
-  scales.shape = grid;
-  return scales;
+  if (!numbers.strides.empty() && numbers.shape != grid) numbers = Tensor::copy_of(numbers);
+  numbers.shape = grid;
+  return numbers;
 }
 
 Tensor as_codes(Tensor tensor) {
@@ -52,7 +52,7 @@ Tensor as_codes(Tensor tensor) {
 
 }  // namespace
 
-void for_each_slab(const Shape& shape, std::size_t most,
+void for_each_slab(const Shape& shape, std::size_t most, const Shape& block,
                    const std::function<void(const Slab&)>& visit) {
   const std::size_t size = element_count(shape);
   if (size == 0) return;
@@ -61,7 +61,9 @@ void for_each_slab(const Shape& shape, std::size_t most,
   // Axes before `cut` are taken one index at a time, and those after it whole.
   std::size_t cut = 0;
   std::size_t inner = size / shape[0];
-  while (inner > most) inner /= shape[++cut];
+  const auto unit = [&] { return block.empty() ? 1 : block[cut]; };
+  while (inner > most && unit() == 1) inner /= shape[++cut];
+  const std::size_t length = std::max<std::size_t>(most / inner / unit(), 1) * unit();
   Slab slab = Slab::whole(shape);
   std::fill_n(slab.shape.begin(), cut, 1);
   for (; slab.first < size; slab.first += slab.shape[cut] * inner) {
@@ -70,18 +72,18 @@ void for_each_slab(const Shape& shape, std::size_t most,
     for (std::size_t axis = cut + 1; axis-- > 0; rest /= shape[axis]) {
       slab.origin[axis] = rest % shape[axis];
     }
-    slab.shape[cut] = std::min(most / inner, shape[cut] - slab.origin[cut]);
+    slab.shape[cut] = std::min(length, shape[cut] - slab.origin[cut]);
     visit(slab);
   }
 }
 
 SlabReader::SlabReader(const FileTensor& tensor, std::size_t most)
     : tensor_(tensor), most_(most), elements_(tensor.array.open()) {
-  if (tensor.scales) scales_ = open_scales(tensor);
+  for (const StoredLevel& level : tensor.levels) levels_.push_back(open_level(level, shape()));
 }
 
-void SlabReader::for_each(const std::function<void(const Slab&)>& visit) const {
-  for_each_slab(shape(), most_, [&](const Slab& slab) {
+void SlabReader::for_each(const std::function<void(const Slab&)>& visit, const Shape& block) const {
+  for_each_slab(shape(), most_, block, [&](const Slab& slab) {
     visit(slab);
     release(slab);
   });
@@ -91,13 +93,14 @@ void SlabReader::release(const Slab& slab) const {
   const StoredArray& array = tensor_.array;
   if (!array.evictable || !elements_.strides.empty()) return;
   // The system maps the neighbours of a page that is touched, so the slab before goes again too.
-  const std::size_t first = slab.first - std::min(slab.first, most_);
+  const std::size_t first = slab.first - std::min(slab.first, std::max(most_, slab.size()));
   const std::size_t end = slab.first + slab.size();
   const std::size_t skipped = array.type.bytes_for({first / 8 * 8});
   evict(elements_.data + skipped, array.type.bytes_for({end}) - skipped);
-  if (tensor_.scales && tensor_.scales->values.evictable &&
-      tensor_.scales->values.type.form != Form::packed) {
-    evict(scales_.data, byte_count(scales_.type, scales_.shape));
+  for (std::size_t i = 0; i < levels_.size(); ++i) {
+    const StoredArray& numbers = tensor_.levels[i].numbers;
+    if (!numbers.evictable || numbers.type.form == Form::packed) continue;
+    evict(levels_[i].data, byte_count(levels_[i].type, levels_[i].shape));
   }
 }
 
@@ -108,36 +111,40 @@ Tensor SlabReader::stored(const Slab& slab) const {
 }
 
 Quantized SlabReader::quantized(const Slab& slab) const {
-  if (!tensor_.scales) return {as_codes(stored(slab)), number_type_of(tensor_)};
-
-  const StoredScales& scales = *tensor_.scales;
-  Shape origin = slab.origin;
-  for (std::size_t axis = 0; axis < origin.size(); ++axis) origin[axis] /= scales.block[axis];
-  Tensor part = box_of(scales_, origin, block_counts(slab.shape, scales.block));
-  QuantizedOptions options{scales.block, part.type.format, scales.tensor_scale.value_or(1)};
-  if (options.scale_format != Format::fp32()) part = as_codes(part);
-  if (scales.values.shape.empty()) part = {{part.data, part.type, {}}, part.owner()};
-  return {as_codes(stored(slab)), number_type_of(tensor_), part, options};
+  if (levels_.empty()) return {as_codes(stored(slab)), tensor_.array.type.element.format};
+  std::vector<Tensor> parts;
+  for (std::size_t i = 0; i < levels_.size(); ++i) {
+    const StoredLevel& level = tensor_.levels[i];
+    Shape origin = slab.origin;
+    for (std::size_t axis = 0; axis < origin.size(); ++axis) origin[axis] /= level.block[axis];
+    Tensor part = box_of(levels_[i], origin, block_counts(slab.shape, level.block));
+    if (level.numbers.shape.empty()) part = {{part.data, part.type, {}}, part.owner()};
+    parts.push_back(std::move(part));
+  }
+  return {scheme_of(tensor_), as_codes(stored(slab)), std::move(parts)};
 }
 
 Tensor SlabReader::values(const Slab& slab) const {
-  if (!tensor_.scales) return stored(slab);
+  if (levels_.empty()) return stored(slab);
   Tensor real(ElementType::of<float>(), slab.shape);
-  const Shape& block = tensor_.scales->block;
   // Only the axis that the slab was cut along can begin inside one block and reach the next.
-  for (std::size_t axis = 0; axis < block.size(); ++axis) {
-    const std::size_t head = block[axis] - slab.origin[axis] % block[axis];
-    if (head == block[axis] || head >= slab.shape[axis]) continue;
-    Slab part = slab;
-    part.shape[axis] = head;
-    quantized(part).dequantize(slice(real, axis, 0, head));
-    part.first += part.size();
-    part.origin[axis] += head;
-    part.shape[axis] = slab.shape[axis] - head;
-    quantized(part).dequantize(slice(real, axis, head, slab.shape[axis]));
+  const auto cut = std::ranges::find_if(slab.shape, [](std::size_t extent) { return extent > 1; });
+  if (cut == slab.shape.end()) {
+    quantized(slab).dequantize(real);
     return real;
   }
-  quantized(slab).dequantize(real);
+  const auto axis = static_cast<std::size_t>(cut - slab.shape.begin());
+  Slab part = slab;
+  for (std::size_t done = 0; done < *cut; done += part.shape[axis]) {
+    part.shape[axis] = *cut - done;
+    for (const StoredLevel& level : tensor_.levels) {
+      const std::size_t into = part.origin[axis] % level.block[axis];
+      if (into > 0) part.shape[axis] = std::min(part.shape[axis], level.block[axis] - into);
+    }
+    quantized(part).dequantize(slice(real, axis, done, done + part.shape[axis]));
+    part.first += part.size();
+    part.origin[axis] += part.shape[axis];
+  }
   return real;
 }
 

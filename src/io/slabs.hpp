@@ -2,14 +2,13 @@
 
 #include <cstddef>
 #include <functional>
+#include <vector>
 
 #include "fewbits/io.hpp"
 #include "io/stored.hpp"
 
 namespace fewbits::detail {
 
-/// Any limit on a slab must be a multiple of this, so that no block of a format is cut in two.
-inline constexpr std::size_t kSlabMultiple = 32;
 inline constexpr std::size_t kSlabElements = std::size_t{1} << 20;
 
 /// A box of a tensor that is also one run in C order: whole rows, or part of one row.
@@ -23,7 +22,8 @@ struct Slab {
 };
 
 /// Covers a tensor in C order with slabs of at most `most` elements. An empty one has none.
-void for_each_slab(const Shape& shape, std::size_t most,
+/// If there is a `block`, none is cut in two, even if that takes a larger slab.
+void for_each_slab(const Shape& shape, std::size_t most, const Shape& block,
                    const std::function<void(const Slab&)>& visit);
 
 /// Reads a file's tensor one slab at a time, and keeps no more of the file than that in memory.
@@ -34,13 +34,13 @@ class SlabReader {
 
   [[nodiscard]] const Shape& shape() const { return tensor_.array.shape; }
   [[nodiscard]] std::size_t most() const { return most_; }
-  void for_each(const std::function<void(const Slab&)>& visit) const;
+  void for_each(const std::function<void(const Slab&)>& visit, const Shape& block = {}) const;
 
   /// The elements as stored, in the slab's shape, with one code to an element.
   [[nodiscard]] Tensor stored(const Slab& slab) const;
   /// The same where there are no scales, and otherwise the real values as float32.
   [[nodiscard]] Tensor values(const Slab& slab) const;
-  /// The slab with its scales. Along each axis it must begin a block or lie within one.
+  /// The slab with its levels. Along each axis it must begin a block of each, or lie within one.
   [[nodiscard]] Quantized quantized(const Slab& slab) const;
 
  private:
@@ -49,7 +49,7 @@ class SlabReader {
   const FileTensor& tensor_;
   std::size_t most_;
   Tensor elements_;
-  Tensor scales_;
+  std::vector<Tensor> levels_;
 };
 
 /// A copy of the values as a plain array of float or double.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cast/caster.hpp"
+#include "cast/codes.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
@@ -25,6 +26,12 @@ StoredArray reinterpreted(StoredArray array, const StoredType& type) {
     Tensor tensor = open();
     const int bits = element.format.bits();
     if (element.kind == ElementType::Kind::coded && bits < static_cast<int>(8 * element.bytes)) {
+      if (holds_signed_codes(tensor, element.format)) {
+        require_codes(tensor, element.format);
+        Tensor codes(element, tensor.shape);
+        load_codes(tensor, element.format, 0, tensor.size(), codes.data);
+        return codes;
+      }
       tensor.type = ElementType::codes_of(element.format);
       if (const auto wide = find_wider_than(tensor, bits)) {
         fail("the element at {} is {}, too large for a code of {}; are the codes packed?",
@@ -72,8 +79,8 @@ void apply_type(FileTensor& tensor, const StatedType& stated) {
       (stored.form == Form::plain && !stored.is_real() && stated.type.is_real());
   if (holds_codes && stored.element.bytes == wanted.bytes) {
     array = reinterpreted(array, stated.type);
-  } else if (stored.is_real() && stored.element.bytes >= 4 && !tensor.scales && stated.scale == 1 &&
-             wanted.kind == ElementType::Kind::coded) {
+  } else if (stored.is_real() && stored.element.bytes >= 4 && tensor.levels.empty() &&
+             stated.scale == 1 && wanted.kind == ElementType::Kind::coded) {
     array = {stated.type, array.shape,
              [open = array.open, wanted] { return exact_codes(open(), wanted.format); }};
   } else {
@@ -84,10 +91,10 @@ void apply_type(FileTensor& tensor, const StatedType& stated) {
 }
 
 void apply_scale(FileTensor& tensor, float scale) {
-  if (tensor.scales) fail("it has scales of its own; leave the @ part out of the dtype");
+  if (!tensor.levels.empty()) fail("it has scales of its own; leave the @ part out of the dtype");
   const Tensor value(ElementType::of<float>(), {});
   std::memcpy(value.data, &scale, sizeof scale);
-  tensor.scales = StoredScales{array_over(value), tensor.array.shape};
+  tensor.levels = {{Level::Role::scale, tensor.array.shape, array_over(value)}};
   tensor.safetensors_dtype = {};
 }
 
@@ -106,7 +113,7 @@ StatedType parse_stated_type(std::string_view text) {
     }
   }
   const NumberType type = NumberType::parse(text);
-  if (type.scaling != Scaling::fixed) {
+  if (type.chooses_scales()) {
     fail("a stored type cannot choose scales as {} does; state a format such as {}, or {}@0.25",
          quote(text), type.format.to_string(), type.format.to_string());
   }

@@ -2,7 +2,6 @@
 
 #include "core/fail.hpp"
 #include "io/limits.hpp"
-#include "quant/scale_rules.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -45,21 +44,10 @@ StoredArray array_over(const Tensor& tensor) {
   return {{tensor.type}, tensor.shape, [tensor] { return tensor; }};
 }
 
-NumberType number_type_of(const FileTensor& tensor) {
-  static const std::vector<NumberType> block_formats{"mxfp8-e4m3", "mxfp8-e5m2", "mxfp6-e3m2",
-                                                     "mxfp6-e2m3", "mxfp4",      "nvfp4"};
-  const Format& format = tensor.array.type.element.format;
-  if (tensor.twos_complement) return "mxint8";
-  if (!tensor.scales) return format;
-  Shape lengths = tensor.scales->block;
-  std::erase(lengths, 1);
-  for (const NumberType& type : block_formats) {
-    if (type.format == format && lengths == Shape{block_length(type.scaling)} &&
-        tensor.scales->values.type.element.format == block_scale_format(type.scaling)) {
-      return type;
-    }
-  }
-  return format;
+Scheme scheme_of(const FileTensor& tensor) {
+  Scheme scheme{tensor.array.type.element.format};
+  for (const StoredLevel& stored : tensor.levels) scheme.levels.push_back(stored.level());
+  return scheme;
 }
 
 std::string label_of(const FileTensor& tensor) {

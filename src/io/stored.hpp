@@ -63,21 +63,22 @@ struct StoredArray {
 StoredArray array_over(const Bytes& bytes, const StoredType& type, const Shape& shape);
 StoredArray array_over(const Tensor& tensor);
 
-struct StoredScales {
-  /// Of a coded type, with one element for each block, in C order.
-  StoredArray values;
-  /// Elements per scale along each axis.
+/// One level of a tensor's Scheme, in tiles.
+struct StoredLevel {
+  Level::Role role = Level::Role::scale;
+  /// Elements per number along each axis.
   Shape block;
-  std::optional<float> tensor_scale{};
+  /// Of a coded type, with one element for each block, in C order. A single one may have no axes.
+  StoredArray numbers;
+
+  [[nodiscard]] Level level() const { return {role, block, numbers.type.element.format}; }
 };
 
 struct FileTensor {
   std::string name;
   StoredArray array;
-  /// An empty tensor never has any.
-  std::optional<StoredScales> scales{};
-  /// mxint8's codes. There are scales then.
-  bool twos_complement = false;
+  /// Its scales, and so on. An empty tensor never has any.
+  std::vector<StoredLevel> levels{};
   /// The safetensors type of a tensor that our metadata does not describe.
   std::string_view safetensors_dtype{};
   /// Part of another tensor, whose scales it holds.
@@ -92,8 +93,7 @@ struct FileTensor {
   bool is_foreign_part = false;
 };
 
-/// The block format that a tensor's scales make it, if any, and otherwise its format.
-NumberType number_type_of(const FileTensor& tensor);
+Scheme scheme_of(const FileTensor& tensor);
 
 /// A tensor's name for a message.
 std::string label_of(const FileTensor& tensor);

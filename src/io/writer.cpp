@@ -34,9 +34,9 @@ OutputKind output_kind(const std::filesystem::path& path) {
 
 std::size_t stored_bytes(const FileTensor& tensor) {
   const auto bytes = [](const StoredArray& array) { return array.type.bytes_for(array.shape); };
-  if (!tensor.scales) return bytes(tensor.array);
-  return bytes(tensor.array) + bytes(tensor.scales->values) +
-         (tensor.scales->tensor_scale ? sizeof(float) : 0);
+  std::size_t total = bytes(tensor.array);
+  for (const StoredLevel& level : tensor.levels) total += bytes(level.numbers);
+  return total;
 }
 
 ArraySink::ArraySink(OutputFile& file, std::size_t offset, const StoredArray& array)

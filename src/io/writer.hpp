@@ -44,7 +44,7 @@ class TensorWriter {
   /// no scales. Throws Error if two names collide.
   TensorWriter(const std::filesystem::path& path, const TensorFile& plan);
 
-  /// The sink of a tensor, of NAME_scale or of NAME_scale_2.
+  /// The sink of a tensor, or of its `level_name`.
   ArraySink& sink(const std::string& name) { return sinks_.at(name); }
   /// Returns the size of the file.
   std::size_t commit();

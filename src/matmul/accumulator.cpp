@@ -40,8 +40,9 @@ std::optional<std::size_t> take_interval(detail::Spelling& spelling) {
 }
 
 Accumulator rounded(const NumberType& type, std::size_t interval) {
-  if (type.scaling != Scaling::fixed || type.scale != 1 || !type.format.is_signed()) {
-    fail("a running sum needs a signed format without scales, not {}", type.to_string());
+  if (!type.is_plain_float() || !type.format.is_signed()) {
+    fail("a running sum needs a signed floating-point format without scales, not {}",
+         type.to_string());
   }
   Accumulator accumulator;
   accumulator.kind = Kind::rounded;

@@ -73,7 +73,7 @@ class OutputCast {
  public:
   OutputCast(const NumberType& type, const Shape& shape, const OutputSink& sink)
       : type_(type), shape_(shape), sink_(sink) {
-    if (type.scaling != Scaling::fixed) {
+    if (type.chooses_scales()) {
       held_ = Tensor(ElementType::of<T>(), shape.empty() ? Shape{1} : shape);
       return;
     }

@@ -48,7 +48,7 @@ MatmulOptions detail::with_separate_draws(MatmulOptions options) {
 void detail::require_summable(const NumberType& type, const Accumulator& accumulator) {
   // The square of anything larger is no float32.
   constexpr double kLargestFactor = 0x1p64;
-  if (type.scaling == Scaling::fixed || accumulator.kind == Accumulator::Kind::exact) return;
+  if (!type.chooses_scales() || accumulator.kind == Accumulator::Kind::exact) return;
   if (type.format.max() < kLargestFactor) return;
   fail("{} scales its values up to {:.3g}, so their sums overflow float32; use plain {}",
        type.to_string(), type.format.max(), type.format.to_string());

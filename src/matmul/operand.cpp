@@ -5,7 +5,6 @@
 
 #include "cast/caster.hpp"
 #include "core/parallel.hpp"
-#include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -25,12 +24,13 @@ bool serves_as_codes(const TensorView& values, const NumberType& type) {
 
 Quantized cast_along_k(const TensorView& values, const NumberType& type, Role role) {
   const bool k_is_last = role == Role::left || values.rank() == 1;
-  // A transposed tensor is cast in the order that it lies in, unless that could show: in the draws,
-  // or in the index that the error about a NaN names.
-  const bool order_shows = std::holds_alternative<Stochastic>(type.rounding) ||
-                           (!type.format.has_nan() && !type.is_block());
-  if (!order_shows && !is_dense(values) && values.rank() > 1 && is_dense(values.transposed())) {
-    return block_quantize(values.transposed(), type, {.axis = k_is_last ? -2 : -1}).transposed();
+  // A transposed tensor is cast in the order that it lies in, unless that would show in the draws.
+  if (!std::holds_alternative<Stochastic>(type.rounding) && !is_dense(values) &&
+      values.rank() > 1 && is_dense(values.transposed())) {
+    try {
+      return block_quantize(values.transposed(), type, {.axis = k_is_last ? -2 : -1}).transposed();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the cast below names the right index.
+    }
   }
   return block_quantize(values, type, {.axis = k_is_last ? -1 : -2});
 }
@@ -111,9 +111,10 @@ const Shape& shape_of(const Operand& operand) {
   return values != nullptr ? values->shape : std::get<Quantized>(operand).shape();
 }
 
-const Format& format_of(const Operand& operand, const NumberType& type) {
+Format format_of(const Operand& operand, const NumberType& type) {
   const auto* quantized = std::get_if<Quantized>(&operand);
-  return quantized != nullptr ? quantized->format() : type.format;
+  return summed_format(quantized != nullptr ? quantized->scheme()
+                                            : static_cast<const Scheme&>(type));
 }
 
 StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Role role) {
@@ -134,9 +135,9 @@ StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Rol
   }
   const Quantized quantized =
       values != nullptr ? cast_along_k(*values, type, role) : std::get<Quantized>(operand);
-  first_.twos_complement = quantized.twos_complement();
-  take_codes(quantized.codes(), role);
-  take_scales(quantized, role);
+  const PlainOperand plain(quantized);
+  take_codes(plain.codes, role);
+  take_scales(plain, quantized.type().has_coded_scales(), role);
 }
 
 void StoredOperand::take_codes(const Tensor& codes, Role role) {
@@ -157,26 +158,25 @@ void StoredOperand::take_codes(const Tensor& codes, Role role) {
   }
   first_.codes = codes_.data;
   first_.known_finite =
-      codes.type.bytes == 1 && (first_.twos_complement || !format().has_nan() ||
-                                all_finite_bytes(format(), codes_.data, codes_.size()));
+      codes.type.bytes == 1 &&
+      (!format().has_nan() || all_finite_bytes(format(), codes_.data, codes_.size()));
 }
 
 // Scales that differ between lines or matrices are repeated until each line has its own. So a
 // tile's columns find theirs side by side, and a's matrices can be taken as one.
-void StoredOperand::take_scales(const Quantized& operand, Role role) {
-  const Shape shape = with_matrix_axes<std::size_t>(operand.shape(), role, 1);
-  const Shape block = with_matrix_axes<std::size_t>(operand.block(), role, 1);
+void StoredOperand::take_scales(const PlainOperand& operand, bool is_block_format, Role role) {
+  const Shape shape = with_matrix_axes<std::size_t>(operand.codes.shape, role, 1);
+  const Shape block = with_matrix_axes<std::size_t>(operand.block, role, 1);
   const std::size_t rank = shape.size();
   const std::size_t k_axis = role == Role::left ? rank - 1 : rank - 2;
   const std::size_t line_axis = role == Role::left ? rank - 2 : rank - 1;
-  const Tensor given_tensor = scale_grid(operand);
-  const auto given = given_tensor.values<const float>();
+  const auto given = operand.scales.values<const float>();
   const std::size_t k_blocks = ceil_div(shape[k_axis], block[k_axis]);
 
-  first_scales_.tensor = operand.tensor_scale();
+  first_scales_.tensor = operand.tensor_scale;
   // A block format's only block is treated like any other, so that padding k changes nothing.
-  if (k_blocks > 1 || operand.type().is_block()) first_scales_.k_block = block[k_axis];
-  scaled_ = operand.tensor_scale() != 1 ||
+  if (k_blocks > 1 || is_block_format) first_scales_.k_block = block[k_axis];
+  scaled_ = operand.tensor_scale != 1 ||
             std::ranges::any_of(given, [](float scale) { return scale != 1; });
   if (!scaled_ && k_blocks == 1) return;
   if (given.size() == k_blocks) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "fewbits/quantized.hpp"
+#include "matmul/plain_operand.hpp"
 #include "matmul/stored_matrix.hpp"
 #include "tensor/memory.hpp"
 
@@ -18,7 +19,7 @@ enum class Role : std::uint8_t {
 const Shape& shape_of(const Operand& operand);
 
 /// The format that an operand's stored values have, or get from `type`.
-const Format& format_of(const Operand& operand, const NumberType& type);
+Format format_of(const Operand& operand, const NumberType& type);
 
 /// A batch of matrices, cast and laid out for the engines. A vector is one row of a, or one column
 /// of b. Codes that are usable as they lie are not copied, so they must outlive this.
@@ -39,7 +40,7 @@ class StoredOperand {
 
  private:
   void take_codes(const Tensor& codes, Role role);
-  void take_scales(const Quantized& operand, Role role);
+  void take_scales(const PlainOperand& operand, bool is_block_format, Role role);
 
   Shape batch_shape_;
   Tensor codes_;

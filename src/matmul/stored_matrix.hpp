@@ -28,8 +28,6 @@ inline constexpr std::size_t kPanelColumns = 64;
 struct StoredMatrix {
   const std::byte* codes = nullptr;
   Format format;
-  /// mxint8: a code is a signed byte worth 2^-6.
-  bool twos_complement = false;
   /// True only where a scan has found neither an infinity nor a NaN.
   bool known_finite = false;
   std::size_t rows = 0;

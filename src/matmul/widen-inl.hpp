@@ -14,7 +14,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "cast/lanes/lane_decoder-inl.hpp"
+#include "cast/lanes/lane_integers-inl.hpp"
 #include "matmul/stored_matrix.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -76,7 +76,7 @@ class ByteWidener {
     const bool below_fp16_infinity =
         format.exp() < kHalfExp ||
         (format.exp() == kHalfExp && format.specials() == Specials::ieee);
-    return matrix.known_finite && !matrix.twos_complement && format.code_bytes() == 1 &&
+    return matrix.known_finite && format.is_floating() && format.code_bytes() == 1 &&
            format.subnormals() && below_fp16_infinity && std::abs(format.bias()) <= kMostBias;
   }
 
@@ -110,6 +110,18 @@ class ByteWidener {
   float factor_;
 };
 
+/// For integers or a table in single bytes.
+template <class Decoder>
+struct DecodingWidener {
+  using Code = std::uint8_t;
+  static constexpr float factor() { return 1; }
+  HWY_INLINE FloatVector load(const Code* codes) const {
+    return decoder.value(load_widened(hn::RebindToUnsigned<FloatLanes>(), codes));
+  }
+
+  Decoder decoder;
+};
+
 /// The nearest fp16 value, ties to even. Highway's own demotion truncates on some targets.
 HWY_INLINE FloatVector round_to_half(FloatVector v) {
 #if HWY_ARCH_X86
@@ -130,6 +142,10 @@ HWY_INLINE bool with_widener(const StoredMatrix& matrix, const Arguments&... arg
     Body::run(BrainWidener(), arguments...);
   } else if (ByteWidener::takes(matrix)) {
     Body::run(ByteWidener(matrix.format), arguments...);
+  } else if (matrix.format.is_integer() && matrix.format.code_bytes() == 1) {
+    Body::run(DecodingWidener<IntegerDecoder>{IntegerDecoder(matrix.format)}, arguments...);
+  } else if (matrix.format.is_table()) {
+    Body::run(DecodingWidener<TableDecoder>{TableDecoder(matrix.format)}, arguments...);
   } else {
     return false;
   }

@@ -74,17 +74,6 @@ namespace {
 
 using WidenCommon = bool (*)(const StoredMatrix&, const CodeRuns&);
 
-void decode_stored(const StoredMatrix& matrix, const std::byte* codes, std::size_t count,
-                   float* out) {
-  if (!matrix.twos_complement) {
-    decode_codes(matrix.format, codes, count, out);
-    return;
-  }
-  for (std::size_t i = 0; i < count; ++i) {
-    out[i] = static_cast<float>(static_cast<std::int8_t>(codes[i])) * 0x1p-6F;
-  }
-}
-
 void widen_runs(const StoredMatrix& matrix, CodeRuns runs) {
   if (runs.length == runs.code_stride && runs.length == runs.stride) {
     runs.length *= std::exchange(runs.count, 1);
@@ -93,7 +82,7 @@ void widen_runs(const StoredMatrix& matrix, CodeRuns runs) {
   if (kernel != nullptr && kernel(matrix, runs)) return;
   const std::size_t step = runs.code_stride * static_cast<std::size_t>(matrix.format.code_bytes());
   for (std::size_t run = 0; run < runs.count; ++run) {
-    decode_stored(matrix, runs.codes + run * step, runs.length, runs.out + run * runs.stride);
+    decode_codes(matrix.format, runs.codes + run * step, runs.length, runs.out + run * runs.stride);
   }
 }
 

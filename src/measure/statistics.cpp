@@ -78,7 +78,7 @@ CastDamage CastDamage::of(const TensorView& values, const Quantized& cast) {
       exact_in_float32(values.type) ? ElementType::of<float>() : ElementType::of<double>(),
       values.shape);
   cast.dequantize(real);
-  const auto top = static_cast<float>(cast.format().max());
+  const auto top = static_cast<float>(cast.format().reach());
   return gather_figures<CastDamage>(values.size(), [&](std::size_t first, std::size_t count) {
     Run before;
     Run after;

@@ -16,7 +16,7 @@ MlpCasts::MlpCasts(const MlpOptions& options) {
   down = streams.next(options.output);
   w_gate = streams.next(options.operands.b);
   gate = streams.next(options.output);
-  if (act.scaling == Scaling::fixed && act.scale == 1) {
+  if (act.is_unscaled()) {
     hidden = as_cast_of(ElementType::coded(act.format), hidden);
   }
 }

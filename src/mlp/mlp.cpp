@@ -104,7 +104,7 @@ class Mlp::Layer {
       gate_.emplace(*options.w_gate, casts_.w_gate, std::nullopt, options.accumulate, casts_.gate);
     }
     // Refuses now, not at the first call, an accumulator that lacks these formats.
-    std::ignore = down_.multiplier(casts_.hidden.format);
+    std::ignore = down_.multiplier(detail::summed_format(casts_.hidden));
   }
 
   [[nodiscard]] std::size_t weight_bytes() const {
@@ -126,10 +126,10 @@ class Mlp::Layer {
     if (gate_) stages.gate = gate_->apply(input, shape);
     if (keep) stages.up = new_floats(shape);
 
-    const bool scales_are_fixed =
-        casts_.hidden.scaling == Scaling::fixed && casts_.act.scaling == Scaling::fixed;
+    const bool scales_are_fixed = !casts_.hidden.chooses_scales() && !casts_.act.chooses_scales();
     // A format without NaN must refuse one by its index, which the separate cast does.
-    const bool fused = scales_are_fixed && casts_.hidden.format.has_nan();
+    const bool fused =
+        scales_are_fixed && casts_.hidden.format.has_nan() && casts_.act.format.has_nan();
     if (keep || !fused) stages.act = new_floats(shape);
     const StoredOperand hidden(fused ? Operand(hidden_codes(input, shape, stages))
                                      : Operand(hidden_values(input, shape, stages)),

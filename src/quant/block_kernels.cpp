@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "quant/magnitudes.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "quant/block_kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -12,6 +14,7 @@
 #include "core/dispatch.hpp"
 
 #if FEWBITS_VECTOR_TARGET
+#include "cast/lanes/lane_integers-inl.hpp"
 #include "cast/lanes/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,18 +44,24 @@ HWY_INLINE LaneScales mx_scales(const BlockRule& rule, L::Values largest) {
 HWY_INLINE LaneScales nvfp4_scales(const BlockRule& rule, L::Values largest) {
   const LaneCast<D> cast(nvfp4_scale_plan());
   const L::Values tensor_scale = hn::Set(D{}, rule.tensor_scale);
-  const L::Values wanted = largest / hn::Set(D{}, 6) / tensor_scale;
-  return {cast.encode<LaneMethod::by_addition>(wanted),
-          cast.round<LaneMethod::by_addition>(wanted) * tensor_scale};
+  const L::Values wanted = rule.multiplies() ? largest * hn::Set(D{}, rule.to_block_scale)
+                                             : largest / hn::Set(D{}, 6) / tensor_scale;
+  L::Values scale = cast.round<LaneMethod::by_addition>(wanted) * tensor_scale;
+  if (rule.multiplies()) {
+    const L::Values inverse = hn::Min(hn::Set(D{}, 1) / scale, hn::Set(D{}, FLT_MAX));
+    scale = hn::IfThenZeroElse(scale == hn::Zero(D{}), inverse);
+  }
+  return {cast.encode<LaneMethod::by_addition>(wanted), scale};
 }
 
 /// True if a divisor is zero.
 HWY_INLINE bool choose_vector(const BlockRule& rule, const float* maxima, std::uint8_t* codes,
                               float* divisors) {
   const L::Values largest = hn::LoadU(D{}, maxima);
-  const LaneScales scales = rule.nvfp4 ? nvfp4_scales(rule, largest) : mx_scales(rule, largest);
+  const LaneScales scales =
+      rule.is_nvfp4() ? nvfp4_scales(rule, largest) : mx_scales(rule, largest);
   const L::Mask finite = L::less(L::bits_of(largest), L::infinity());
-  const L::Bits nan = L::word(rule.nvfp4 ? kNvfp4NanScale : kMxNanScale);
+  const L::Bits nan = L::word(rule.is_nvfp4() ? kNvfp4NanScale : kMxNanScale);
   store_narrowed(L::DU{}, hn::IfThenElse(finite, scales.codes, nan), codes);
   const L::Bits kept = hn::IfThenElseZero(finite, L::bits_of(scales.divisors));
   hn::StoreU(L::values_of(kept), D{}, divisors);
@@ -72,7 +81,7 @@ class ElementEncoder {
             L::word(((23 - format.man()) << 23) - ((127 + format.min_exponent()) << format.man()))),
         sign_bit_(L::word(sign_bit(format))) {}
 
-  [[nodiscard]] HWY_INLINE L::Bits low_byte_code(L::Values x) const {
+  [[nodiscard]] HWY_INLINE L::Bits code(L::Values x) const {
     const L::Bits magnitude = L::min(L::bits_of(hn::Abs(x)), largest_);
     const L::Bits field = L::max(hn::ShiftRight<23>(magnitude), first_field_);
     const L::Values addend = L::values_of(field * addend_per_field_ + addend_base_);
@@ -88,28 +97,40 @@ class ElementEncoder {
   L::Bits sign_bit_;
 };
 
-template <Scaling Kind>
-HWY_INLINE void encode_as(const Format& format, const float* values, std::size_t blocks,
-                          const float* divisors, std::uint8_t* codes, const float* upcoming) {
-  constexpr std::size_t kLength = block_length(Kind);
-  const ElementEncoder encoder(format);
+/// A `Length` other than 0 is the same as `length`.
+template <class Encoder, bool Multiplies, std::size_t Length = 0>
+void encode_as(const Format& format, const BlockRule& rule, const float* values, std::size_t blocks,
+               std::size_t length, const float* divisors, std::uint8_t* codes,
+               const float* upcoming) {
+  if constexpr (Length != 0) length = Length;
+  const Encoder encoder(format);
+  const bool inverts = rule.gives_powers();  // The inverse of a power of two is exact.
   const std::uintptr_t distance =
       reinterpret_cast<std::uintptr_t>(upcoming) - reinterpret_cast<std::uintptr_t>(values);
-  for (std::size_t block = 0; block < blocks; ++block, values += kLength, codes += kLength) {
-    // The inverse of an MX scale is exact.
+  for (std::size_t block = 0; block < blocks; ++block) {
     const L::Values factor =
-        hn::Set(D{}, Kind == Scaling::mx ? 1 / divisors[block] : divisors[block]);
-    HWY_UNROLL(8)
-    for (std::size_t i = 0; i < kLength; i += kLanes) {
+        hn::Set(D{}, Multiplies && inverts ? 1 / divisors[block] : divisors[block]);
+    HWY_UNROLL(2)
+    for (std::size_t done = 0; done < length; done += kBlockMultiple) {
       // Fetches the run after this one, whose maxima would otherwise wait for memory.
-      const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(values + i) + distance;
-      if (i % 16 == 0)
-        hwy::Prefetch(reinterpret_cast<const float*>(ahead));  // NOLINT(*-int-to-ptr)
-      const L::Values x = hn::LoadU(D{}, values + i);
-      store_narrowed(L::DU{}, encoder.low_byte_code(Kind == Scaling::mx ? x * factor : x / factor),
-                     codes + i);
+      const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(values) + distance;
+      hwy::Prefetch(reinterpret_cast<const float*>(ahead));  // NOLINT(*-int-to-ptr)
+      HWY_UNROLL(4)
+      for (std::size_t i = 0; i < kBlockMultiple; i += kLanes, values += kLanes, codes += kLanes) {
+        const L::Values x = hn::LoadU(D{}, values);
+        store_narrowed(L::DU{}, encoder.code(Multiplies ? x * factor : x / factor), codes);
+      }
     }
   }
+}
+
+template <bool Multiplies>
+auto block_encoder_for(const Format& format, std::size_t length) {
+  constexpr std::size_t kUsual = Multiplies ? 32 : 16;  // MX and NVFP4.
+  if (format.is_integer()) return &encode_as<IntegerEncoder<D>, Multiplies>;
+  if (format.is_table()) return &encode_as<TableEncoder<D>, Multiplies>;
+  return length == kUsual ? &encode_as<ElementEncoder, Multiplies, kUsual>
+                          : &encode_as<ElementEncoder, Multiplies>;
 }
 
 }  // namespace
@@ -133,13 +154,13 @@ bool block_scales_kernel(const BlockRule& rule, const float* maxima, std::size_t
   return any_zero;
 }
 
-void encode_blocks_kernel(const CastPlan& plan, const float* values, std::size_t blocks,
-                          std::size_t length, const float* divisors, std::uint8_t* codes,
-                          const float* upcoming) {
-  if (length == block_length(Scaling::nvfp4)) {
-    return encode_as<Scaling::nvfp4>(plan.format, values, blocks, divisors, codes, upcoming);
-  }
-  encode_as<Scaling::mx>(plan.format, values, blocks, divisors, codes, upcoming);
+void encode_blocks_kernel(const CastPlan& plan, const BlockRule& rule, const float* values,
+                          std::size_t blocks, std::size_t length, const float* divisors,
+                          std::uint8_t* codes, const float* upcoming) {
+  const auto encode = rule.gives_powers() || rule.multiplies()
+                          ? block_encoder_for<true>(plan.format, length)
+                          : block_encoder_for<false>(plan.format, length);
+  encode(plan.format, rule, values, blocks, length, divisors, codes, upcoming);
 }
 
 }  // namespace fewbits::detail::HWY_NAMESPACE
@@ -163,11 +184,12 @@ bool block_scales_definition(const BlockRule& rule, const T* maxima, std::size_t
   return any_zero;
 }
 
-void encode_blocks_definition(const CastPlan& plan, const float* values, std::size_t blocks,
-                              std::size_t length, const float* divisors, std::uint8_t* codes,
-                              const float* /*upcoming*/) {
+void encode_blocks_definition(const CastPlan& plan, const BlockRule& rule, const float* values,
+                              std::size_t blocks, std::size_t length, const float* divisors,
+                              std::uint8_t* codes, const float* /*upcoming*/) {
   for (std::size_t i = 0; i < blocks * length; ++i) {
-    codes[i] = encode_element(plan, false, values[i], divisors[i / length]);
+    codes[i] =
+        encode_value(plan, block_quotient(rule.multiplies(), values[i], divisors[i / length]));
   }
 }
 
@@ -184,11 +206,11 @@ bool choose_block_scales(const BlockRule& rule, const double* maxima, std::size_
   return block_scales_definition(rule, maxima, count, codes, divisors);
 }
 
-void encode_blocks(const CastPlan& plan, const float* values, std::size_t blocks,
-                   std::size_t length, const float* divisors, std::uint8_t* codes,
-                   const float* upcoming) {
+void encode_blocks(const CastPlan& plan, const BlockRule& rule, const float* values,
+                   std::size_t blocks, std::size_t length, const float* divisors,
+                   std::uint8_t* codes, const float* upcoming) {
   FEWBITS_DISPATCH(encode_blocks_kernel, &encode_blocks_definition)
-  (plan, values, blocks, length, divisors, codes, upcoming);
+  (plan, rule, values, blocks, length, divisors, codes, upcoming);
 }
 
 }  // namespace fewbits::detail

@@ -78,7 +78,7 @@ NumberType with_options(NumberType type, const CastOptions& options) {
 }
 
 void require_fixed_scale(const NumberType& type, std::string_view instead) {
-  if (type.scaling != Scaling::fixed) {
+  if (type.chooses_scales()) {
     fail("{} chooses its own scales, which plain codes do not hold; use {}", type.to_string(),
          instead);
   }
@@ -180,7 +180,7 @@ void quantize(const TensorView& values, const MutableView& out, const NumberType
               const CastOptions& options) {
   detail::require_float_output(out);
   detail::require_output_shape(out, values.shape);
-  if (type.scaling != Scaling::fixed) {
+  if (type.chooses_scales()) {
     if (options.scale) detail::fail("{} chooses its own scales; remove scale", type.to_string());
     return detail::quantize_with_chosen_scales(values, out, detail::with_options(type, options));
   }

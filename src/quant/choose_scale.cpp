@@ -67,7 +67,7 @@ class Search {
 
   /// False once clipping alone costs as much as the best scale does: smaller ones clip even more.
   [[nodiscard]] bool can_improve_below(double scale) const {
-    const double limit = scale * format_.max();
+    const double limit = scale * std::max(format_.max(), -format_.lowest());
     double clipped = 0;
     const auto exceeds = [&](double value) {
       const double excess = std::fabs(value) - limit;
@@ -117,12 +117,12 @@ float least_error_scale(const ElementRange& range, const Format& format, float f
 }
 
 float fitting_scale(double largest, const CastPlan& plan, bool power_of_two) {
-  return power_of_two ? power_to_fit(largest, plan.format.max())
-                      : scale_to_fit(largest, plan.format.max(), needs_strict_scale(plan));
+  return power_of_two ? power_to_fit(largest, plan.format.reach())
+                      : scale_to_fit(largest, plan.format.reach(), needs_strict_scale(plan));
 }
 
 float scale_of(const ElementRange& range, const CastPlan& plan, const ScaleOptions& options) {
-  const double largest = largest_finite_magnitude(range.values, range.first, range.count);
+  const double largest = largest_magnitude(range.values, range.first, range.count, kFiniteValues);
   const float fitting = fitting_scale(largest, plan, options.power_of_two);
   if (options.method == ScaleMethod::max || largest == 0) return fitting;
   const float power = least_error_power(range, plan.format, fitting_scale(largest, plan, true));
@@ -141,7 +141,8 @@ void fit_columns(const TensorView& values, const CastPlan& plan, bool power_of_t
       alignas(64) std::array<T, kRunLength> maxima{};
       serial_for(size / scales.size(), [&](std::size_t row) {
         const std::size_t first = row * scales.size() + column;
-        fold_magnitudes(read_run(values, first, width, buffer.data()), width, true, maxima.data());
+        fold_magnitudes(read_run(values, first, width, buffer.data()), width, kFiniteValues,
+                        maxima.data());
       });
       for (std::size_t i = 0; i < width; ++i) {
         scales[column + i] = fitting_scale(maxima[i], plan, power_of_two);
@@ -179,11 +180,17 @@ TensorView grouped(const TensorView& values, const std::vector<bool>& shared) {
 
 Tensor choose_scale(const TensorView& values, const NumberType& type, const ScaleOptions& options) {
   const DefaultFloatFlags flags;
-  if (type.scaling != Scaling::fixed || type.scale != 1) {
+  if (!type.is_unscaled()) {
     fail("{} has its scales already; give a plain format, such as {}", type.to_string(),
          type.format.to_string());
   }
-  if (options.method == ScaleMethod::mse && !type.format.is_signed()) {
+  if (type.format.is_integer() && !(type.format.lowest() < 0 && type.format.max() > 0)) {
+    fail(
+        "a scale alone cannot fit values of both signs to {}; block_quantize chooses zero points "
+        "too",
+        type.format.to_string());
+  }
+  if (options.method == ScaleMethod::mse && type.format == Format::e8m0()) {
     fail("e8m0 has no sign and no zero, so no scale has the least error; use the method max");
   }
   const std::vector<bool> shared = shared_axes(values.rank(), options.axes);

@@ -1,14 +1,15 @@
 #include "quant/chosen_scales.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "cast/outputs.hpp"
-#include "core/fail.hpp"
+#include "cast/runs.hpp"
 #include "core/float_flags.hpp"
 #include "fewbits/cast.hpp"
+#include "format/names.hpp"
 #include "quant/block_cast.hpp"
+#include "quant/magnitudes.hpp"
 #include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
 
@@ -16,86 +17,94 @@ namespace fewbits {
 namespace detail {
 namespace {
 
-bool is_element_of(const Format& format, Scaling scaling) {
-  constexpr std::array kMxElements{Format::e4m3fn(), Format::e5m2(), Format::e3m2(), Format::e2m3(),
-                                   Format::e2m1()};
-  if (scaling == Scaling::mx) return std::ranges::find(kMxElements, format) != kMxElements.end();
-  return format == (scaling == Scaling::nvfp4 ? Format::e2m1() : Format(0, 7));
+/// Throws an Error that names the first value that the type cannot hold, if there is one.
+void refuse_specials(const TensorView& values, const NumberType& type) {
+  if (type.has_coded_scales() || type.format.has_nan()) return;
+  if (std::isfinite(largest_magnitude(values, {}))) return;
+  fail_on_nan(values, type.format);
+  if (refuses_infinity(type)) fail_on_infinity(values, type);
 }
 
-bool has_one_scale(const NumberType& type) {
-  return type.scaling == Scaling::fixed || type.scaling == Scaling::per_tensor;
-}
-
-/// The same cast with a fixed float32 scale.
-NumberType with_one_scale(NumberType type, const TensorView& values,
-                          std::optional<double> largest) {
-  const Caster caster(type);
-  type.scale = type.scaling == Scaling::fixed
-                   ? caster.scale_as<float>()
-                   : scale_to_fit(largest ? *largest : largest_finite_magnitude(values),
-                                  type.format.max(), needs_strict_scale(caster.plan()));
-  if (type.scaling != Scaling::fixed) type.overflow = type.overflow_policy();
-  type.scaling = Scaling::fixed;
+/// The same cast with a fixed float32 scale, and with the zero point as its format's zero.
+NumberType with_one_scale(NumberType type, const TensorView& values, std::optional<Reach> whole) {
+  if (!type.chooses_scales()) {
+    type.scale = Caster(type).scale_as<float>();
+    return type;
+  }
+  refuse_specials(values, type);
+  const BlockRule rule = make_block_rule(type, 0);
+  const Reach reach = whole ? *whole : reach_of(values, type);
+  type.scale = float_scale(rule, reach.largest());
+  if (type.has(Level::Role::zero)) {
+    const auto [scale, zero] =
+        exact_in_float32(values.type)
+            ? scale_and_zero(rule, static_cast<float>(reach.below), static_cast<float>(reach.above))
+            : scale_and_zero(rule, reach.below, reach.above);
+    type.scale = scale;
+    type.format = Format::integers(type.format.bits(), false, static_cast<int>(zero));
+  }
+  type.overflow = type.overflow_policy();
+  type.levels.clear();
+  type.scale_rule.reset();
   return type;
 }
 
 /// A single number counts as one row of one element.
-std::size_t axis_of(const TensorView& values, const BlockOptions& options) {
-  return resolve_axis(options.axis, std::max<std::size_t>(values.rank(), 1));
+Shape block_of(const NumberType& type, const Shape& shape, int axis) {
+  return type.block_in(shape, resolve_axis(axis, std::max<std::size_t>(shape.size(), 1)));
 }
 
-BlockCast prepare(const TensorView& values, const NumberType& type, const BlockOptions& options,
-                  std::optional<double> largest) {
-  const std::size_t along = axis_of(values, options);
-  BlockLayout layout{1, 1, 1, block_length(type.scaling)};
-  for (std::size_t axis = 0; axis < values.rank(); ++axis) {
-    if (axis < along) layout.outer *= values.shape[axis];
-    if (axis == along) layout.length = values.shape[axis];
-    if (axis > along) layout.inner *= values.shape[axis];
-  }
-  BlockCast cast{type.scaling, Caster(type), {}, layout};
-  cast.caster.fit_draws_to(values.shape);
-  if (type.is_block()) {
-    if (!largest && type.scaling == Scaling::nvfp4) largest = largest_finite_magnitude(values);
-    cast.rule = make_block_rule(type.scaling, type.format, options.scale_rule, largest.value_or(0));
-  } else {
-    cast.layout.block = std::max<std::size_t>(layout.length, 1);
-  }
-  return cast;
+BlockCast prepare(const TensorView& values, const NumberType& type, int axis,
+                  std::optional<Reach> whole) {
+  if (!whole && type.has_tensor_scale()) whole = reach_of(values, type);
+  return {type, values.shape, block_of(type, values.shape, axis),
+          whole.value_or(Reach{}).largest()};
+}
+
+Tensor new_level(const Format& format, const Shape& shape) {
+  return {format == Format::fp32() ? ElementType::of<float>() : ElementType::codes_of(format),
+          shape};
+}
+
+Tensor one_number(const Format& format, float value) {
+  Tensor number = new_level(format, {});
+  Caster(format).encode(&value, 1, number.data);
+  return number;
 }
 
 }  // namespace
 
+Reach reach_of(const TensorView& values, const NumberType& type) {
+  if (type.has(Level::Role::zero)) {
+    return {largest_magnitude(values, {true, Counted::Side::below_zero}),
+            largest_magnitude(values, {true, Counted::Side::above_zero})};
+  }
+  const double largest = largest_magnitude(values, kFiniteValues);
+  return {largest, largest};
+}
+
 NumberType checked_type(NumberType type, const BlockOptions& options) {
   if (options.rounding) type.rounding = *options.rounding;
-  const bool mx = type.scaling == Scaling::mx || type.scaling == Scaling::mxint8;
-  if (options.scale_rule != ScaleRule::floor && !mx) {
-    fail("scale_rule is for the MX formats; remove it for {}", type.to_string());
-  }
-  if (type.scaling != Scaling::fixed && type.scale != 1) {
-    fail("{} chooses its own scales; leave its scale at 1", type.to_string());
-  }
-  if (!type.is_block()) return type;
-  if (!is_element_of(type.format, type.scaling)) {
-    fail("{} is no element of this block format; use a name such as mxfp4",
-         type.format.to_string());
-  }
-  if (type.overflow_policy() != Overflow::saturate) {
-    fail("the elements of a block format always saturate; remove overflow");
-  }
+  if (options.scale_rule) type.scale_rule = options.scale_rule;
+  require_castable(type);
   return type;
+}
+
+Scheme scheme_in(const NumberType& type, const Shape& shape, int axis) {
+  Scheme scheme{type.format, type.chooses_scales() ? type.levels : std::vector<Level>(1)};
+  const Shape block = block_of(type, shape, axis);
+  for (Level& level : scheme.levels) level.block = level.block.empty() ? whole_block(shape) : block;
+  return scheme;
 }
 
 void quantize_with_chosen_scales(const TensorView& values, const MutableView& out,
                                  const NumberType& type, const BlockOptions& options,
-                                 std::optional<double> largest) {
+                                 std::optional<Reach> whole) {
   const DefaultFloatFlags flags;
   require_float_output(out);
   require_output_shape(out, values.shape);
   NumberType target = checked_type(type, options);
-  if (refuses_infinity(target)) fail_on_infinity(values, target);
-  if (has_one_scale(target)) return quantize(values, out, with_one_scale(target, values, largest));
+  if (target.has_one_scale()) return quantize(values, out, with_one_scale(target, values, whole));
 
   Tensor draws;
   auto* stochastic = std::get_if<Stochastic>(&target.rounding);
@@ -104,40 +113,37 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
   }
   const UnspoiledInput input(values, out);
   // Found beforehand, since the error must not cost the caller the values.
-  if (input.is_overwritten() && !type.is_block()) fail_on_nan(values, type.format);
-  if (!cast_in_blocks(prepare(values, target, options, largest), input.view(), {.real = &out})) {
-    fail_on_nan(input.view(), type.format);
+  if (input.is_overwritten()) refuse_specials(values, target);
+  if (!cast_in_blocks(prepare(values, target, options.axis, whole), input.view(), {.real = &out})) {
+    refuse_specials(input.view(), target);
   }
 }
 
 Quantized encode_with_chosen_scales(const TensorView& values, const NumberType& type,
-                                    const BlockOptions& options, std::optional<double> largest) {
+                                    const BlockOptions& options, std::optional<Reach> whole) {
   const DefaultFloatFlags flags;
   const NumberType target = checked_type(type, options);
-  if (refuses_infinity(target)) fail_on_infinity(values, target);
-  const std::size_t axis = axis_of(values, options);
+  Scheme scheme = scheme_in(target, values.shape, options.axis);
+  const bool has_zero_points = target.has(Level::Role::zero);
   Tensor codes(ElementType::codes_of(type.format), values.shape);
-  if (has_one_scale(target)) {
-    const NumberType fixed = with_one_scale(target, values, largest);
+  std::vector<Tensor> levels;
+  if (target.has_one_scale()) {
+    const NumberType fixed = with_one_scale(target, values, whole);
     encode(values, codes, fixed);
-    return {std::move(codes), fixed};
+    levels.push_back(one_number({}, static_cast<float>(fixed.scale)));
+    if (has_zero_points)
+      levels.push_back(one_number(type.format, static_cast<float>(fixed.format.zero())));
+    return {std::move(scheme), std::move(codes), std::move(levels)};
   }
 
-  const BlockCast cast = prepare(values, target, options, largest);
-  Shape block(values.rank(), 1);
-  if (!block.empty()) block[axis] = cast.layout.block;
-  const Format scale_format = type.is_block() ? block_scale_format(type.scaling) : Format::fp32();
-  Tensor scales(type.is_block() ? ElementType::codes_of(scale_format) : ElementType::of<float>(),
-                block_counts(values.shape, block));
-  if (!cast_in_blocks(cast, values, {.codes = codes.data, .scales = scales.data})) {
-    fail_on_nan(values, type.format);
-  }
-  return {std::move(codes),
-          target,
-          std::move(scales),
-          {.block = std::move(block),
-           .scale_format = scale_format,
-           .tensor_scale = cast.rule.tensor_scale}};
+  const BlockCast cast = prepare(values, target, options.axis, whole);
+  const Shape grid = block_counts(values.shape, scheme.levels[0].block);
+  BlockOutput out{.codes = codes.data,
+                  .scales = levels.emplace_back(new_level(cast.rule.format, grid)).data};
+  if (has_zero_points) out.zero_points = levels.emplace_back(new_level(type.format, grid)).data;
+  if (target.has_tensor_scale()) levels.push_back(one_number({}, cast.rule.tensor_scale));
+  if (!cast_in_blocks(cast, values, out)) refuse_specials(values, target);
+  return {std::move(scheme), std::move(codes), std::move(levels)};
 }
 
 }  // namespace detail

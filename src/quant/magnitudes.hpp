@@ -1,30 +1,43 @@
 #pragma once
 
-// Largest magnitudes. T is float or double.
+// Largest magnitudes, among which NaN is larger than Inf. T is float or double.
 
 #include <cstddef>
+#include <cstdint>
 
 #include "fewbits/tensor.hpp"
 
 namespace fewbits::detail {
 
-/// The largest magnitude that is neither NaN nor Inf; 0 if there is none. Uses every thread.
-double largest_finite_magnitude(const TensorView& values);
-/// The same for elements [first, first + count), counted in C order.
-double largest_finite_magnitude(const TensorView& values, std::size_t first, std::size_t count);
+/// Which values have their magnitude counted. The others count as zero.
+struct Counted {
+  enum class Side : std::uint8_t { both, below_zero, above_zero };
+
+  bool finite_only = false;
+  Side side = Side::both;
+};
+
+inline constexpr Counted kFiniteValues{.finite_only = true};
+
+/// Of elements [first, first + count), counted in C order. Uses every thread.
+double largest_magnitude(const TensorView& values, std::size_t first, std::size_t count,
+                         Counted counted);
+double largest_magnitude(const TensorView& values, Counted counted);
 
 /// The same for a plain run, on the calling thread.
 template <class T>
-T largest_finite(const T* values, std::size_t count);
+T largest_in_run(const T* values, std::size_t count, Counted counted);
 
-/// maxima[i] = max(maxima[i], |values[i]|), where NaN is larger than Inf. With `finite_only`, both
-/// count as zero instead.
+/// maxima[i] = max(maxima[i], |values[i]|).
 template <class T>
-void fold_magnitudes(const T* values, std::size_t count, bool finite_only, T* maxima);
+void fold_magnitudes(const T* values, std::size_t count, Counted counted, T* maxima);
 
-/// The largest magnitude of each of `blocks` blocks, whose `length` is 16 or 32. NaN is
-/// larger than Inf.
+/// Blocks of consecutive elements have kernels where their length is a multiple of this.
+inline constexpr std::size_t kBlockMultiple = 16;
+
+/// The largest magnitude of each of `blocks` such blocks.
 template <class T>
-void block_magnitudes(const T* values, std::size_t blocks, std::size_t length, T* maxima);
+void block_magnitudes(const T* values, std::size_t blocks, std::size_t length, Counted counted,
+                      T* maxima);
 
 }  // namespace fewbits::detail

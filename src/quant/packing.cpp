@@ -137,7 +137,7 @@ Tensor pack(const TensorView& codes, const Format& format) {
   std::uint8_t* out = packed.values<std::uint8_t>().data();
   for_each_run(format, codes.size(), [&]<class Code>(Code, std::size_t first, std::size_t count) {
     alignas(64) std::array<Code, kStep> run;
-    load_low_bits(codes, first, count, sizeof(Code), run.data());
+    load_codes(codes, format, first, count, run.data());
     pack_run(run.data(), count, bits, out + packed_bytes(first, bits));
   });
   return packed;

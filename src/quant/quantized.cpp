@@ -1,5 +1,7 @@
 #include "fewbits/quantized.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -7,8 +9,8 @@
 #include "cast/codes.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
+#include "format/names.hpp"
 #include "quant/quantized_runs.hpp"
-#include "quant/scale_rules.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits {
@@ -16,56 +18,56 @@ namespace {
 
 using namespace detail;
 
-/// The same codes as the unsigned integers that `encode` writes; a copy only if the width differs.
-Tensor as_unsigned(Tensor codes, const Format& format) {
+using Role = Level::Role;
+
+/// The same codes as the unsigned integers that `encode` writes; a copy only where the bits differ.
+Tensor checked_codes(Tensor codes, const Format& format, std::string_view what) {
+  require_codes(codes, format, what);
   const ElementType type = ElementType::codes_of(format);
-  if (codes.type.bytes == type.bytes) {
+  const bool sign_extended = holds_signed_codes(codes, format) && format.bits() % 8 != 0;
+  if (codes.type.bytes == type.bytes && !sign_extended) {
     codes.type = type;
     return codes;
   }
   Tensor copy(type, codes.shape);
-  load_low_bits(codes, 0, codes.size(), type.bytes, copy.data);
+  load_codes(codes, format, 0, codes.size(), copy.data);
   return copy;
-}
-
-Tensor checked_codes(Tensor codes, const NumberType& type) {
-  if (type.scaling != Scaling::mxint8 || codes.type.kind != ElementType::Kind::signed_integer) {
-    require_codes(codes, type.format);
-  } else if (codes.type.bytes > 1) {
-    if (const auto found = find_first(codes, [](double v) { return v < -128 || v > 255; })) {
-      fail("the code at {} is {}, but those of mxint8 are single bytes",
-           index_text(codes.shape, found->position), found->value);
-    }
-  }
-  return as_unsigned(std::move(codes), type.format);
 }
 
 /// Bytes, and any integers beside a block format, are never meant as float32 values. They take the
 /// format that the context gives.
 Format format_of_scales(const Tensor& scales, const NumberType& type, const Format& given) {
   if (given != Format::fp32()) return given;
-  if (type.is_block() && scales.type.is_integer()) return block_scale_format(type.scaling);
+  if (type.has_coded_scales() && scales.type.is_integer()) return type.levels[0].format;
   if (scales.type.bytes != 1) return given;
   if (!scales.type.is_integer()) return scales.type.format;
   fail("the scales are {}; give their scale_format, such as e8m0, or pass them as floats",
        scales.type.to_string());
 }
 
-Tensor checked_scales(Tensor scales, const Format& format) {
-  if (format != Format::fp32()) {
-    require_codes(scales, format, "scale code");
-    return as_unsigned(std::move(scales), format);
+std::string_view noun_for(Role role) {
+  return role == Role::zero ? "zero point" : name_of(kRoleNames, role);
+}
+
+Tensor checked_numbers(Tensor numbers, const Level& level) {
+  if (level.format != Format::fp32()) {
+    return checked_codes(std::move(numbers), level.format,
+                         fmt::format("{} code", noun_for(level.role)));
   }
-  const auto unusable = [](double scale) {
-    return !(static_cast<float>(scale) > 0) || std::isinf(static_cast<float>(scale));
+  const bool divides = level.role == Role::divisor;
+  const auto unusable = [&](double number) {
+    const auto held = static_cast<float>(number);
+    return !std::isfinite(held) ||
+           (held == 0 && (divides || (number != 0 && level.role == Role::scale)));
   };
-  if (const auto found = find_first(scales, unusable)) {
-    fail("a scale must be positive and finite as a float32, but the one at {} is {}",
-         index_text(scales.shape, found->position), found->value);
+  if (const auto found = find_first(numbers, unusable)) {
+    fail("each {} must be finite{} and within float32's range, but the one at {} is {}",
+         noun_for(level.role), divides ? ", not zero" : "",
+         index_text(numbers.shape, found->position), found->value);
   }
-  if (scales.type == ElementType::of<float>()) return scales;
-  Tensor floats(ElementType::of<float>(), scales.shape);
-  load_floats(scales, 0, scales.size(), floats.values<float>().data());
+  if (numbers.type == ElementType::of<float>()) return numbers;
+  Tensor floats(ElementType::of<float>(), numbers.shape);
+  load_floats(numbers, 0, numbers.size(), floats.values<float>().data());
   return floats;
 }
 
@@ -94,84 +96,171 @@ Shape broadcast_block(const Shape& shape, const Shape& scales) {
        shape_text(scales), shape_text(shape));
 }
 
-/// A block format's block, along the last axis that fits the scales.
+/// The type's own block, along the last axis that fits the scales.
 Shape own_block(const Shape& shape, const NumberType& type, const Shape& scales) {
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    Shape block(shape.size(), 1);
-    block[axis] = block_length(type.scaling);
+  const Shape& own = type.levels[0].block;
+  const std::size_t first_axis = own.size() == 2 && shape.size() > 2 ? shape.size() - 2 : 0;
+  for (std::size_t axis = shape.size(); axis-- > first_axis;) {
+    Shape block = type.block_in(shape, axis);
     if (has_one_scale_per_block(shape, block, scales)) return block;
   }
   if (shape.empty() && scales.empty()) return {};
-  fail(
-      "{} has one scale for {} elements along one axis, but the codes have shape {} and the scales "
-      "{}",
-      type.to_string(), block_length(type.scaling), shape_text(shape), shape_text(scales));
+  fail("{} has one scale for {} elements{}, but the codes have shape {} and the scales {}",
+       type.to_string(), fmt::join(own, " x "), own.size() == 1 ? " along one axis" : "",
+       shape_text(shape), shape_text(scales));
 }
 
-Shape given_block(const Shape& shape, const Shape& given, const Shape& scales) {
+void require_block(const Shape& block, std::size_t least_axes, std::size_t most_axes) {
   constexpr std::size_t kLongest = std::size_t{1} << 62;
   const auto is_length = [](std::size_t length) { return length > 0 && length <= kLongest; };
-  if (given.size() > shape.size() || !std::ranges::all_of(given, is_length)) {
-    fail("block must have a positive length for each of at most {} axes, not {}", shape.size(),
-         shape_text(given));
+  if (block.size() < least_axes || block.size() > most_axes ||
+      !std::ranges::all_of(block, is_length)) {
+    fail("block must have a positive length for each of {}{} axes, not {}",
+         least_axes < most_axes ? "at most " : "", most_axes, shape_text(block));
   }
-  Shape block = with_leading_ones(given, shape.size());
-  if (has_one_scale_per_block(shape, block, scales)) return block;
-  if (scales.empty()) return broadcast_block(shape, scales);
-  fail("codes of shape {} in blocks of {} need scales of shape {}, not {}", shape_text(shape),
-       shape_text(given), shape_text(block_counts(shape, block)), shape_text(scales));
 }
 
-Tensor fixed_scale_of(const NumberType& type) {
-  if (type.scaling != Scaling::fixed) fail("the codes of {} need their scales", type.to_string());
-  Tensor scale(ElementType::of<double>(), {});
-  scale.values<double>()[0] = type.scale;
-  return scale;
+Shape block_for(const Shape& shape, const NumberType& type, const std::optional<Shape>& given,
+                const Shape& scales) {
+  if (given) {
+    require_block(*given, 0, shape.size());
+    Shape block = with_leading_ones(*given, shape.size());
+    if (!scales.empty() || has_one_scale_per_block(shape, block, scales)) return block;
+  } else if (!type.has_one_scale() && !type.has_row_scales()) {
+    return own_block(shape, type, scales);
+  }
+  return broadcast_block(shape, scales);
+}
+
+template <class T>
+Tensor single(T value) {
+  Tensor number(ElementType::of<T>(), {});
+  number.values<T>()[0] = value;
+  return number;
+}
+
+Tensor checked_index(const Tensor& index, const Scheme& scheme, const Shape& shape) {
+  if (shape.empty() || !index.type.is_integer() || index.shape != Shape{shape.back()}) {
+    fail(
+        "the group index must hold one integer for each place along the last axis of {}, not {} {}",
+        shape_text(shape), index.type.to_string(), shape_text(index.shape));
+  }
+  for (const Level& level : scheme.levels) {
+    const auto groups = static_cast<double>(block_counts(shape, level.block).back());
+    if (groups == 1 && &level != scheme.levels.data()) continue;
+    const auto found =
+        find_first(index, [&](double group) { return group < 0 || group >= groups; });
+    if (!found) continue;
+    fail("the group index at [{}] is {}, but there are {} groups", found->position, found->value,
+         groups);
+  }
+  return index;
 }
 
 }  // namespace
 
 Quantized::Quantized(Tensor codes, const NumberType& type, std::optional<Tensor> scales,
                      const QuantizedOptions& options)
-    : codes_(checked_codes(std::move(codes), type)),
-      format_(type.format),
-      scaling_(type.is_block() ? type.scaling : Scaling::fixed),
-      tensor_scale_(options.tensor_scale) {
+    : scheme_{type.format}, codes_(checked_codes(std::move(codes), type.format, "code")) {
   const DefaultFloatFlags flags;
-  if (!(tensor_scale_ > 0) || std::isinf(tensor_scale_)) {
-    fail("tensor_scale must be positive and finite as a float32, not {}", tensor_scale_);
+  if (!(options.tensor_scale > 0) || std::isinf(options.tensor_scale)) {
+    fail("tensor_scale must be positive and finite as a float32, not {}", options.tensor_scale);
   }
   if (scales && type.scale != 1) {
     fail("{} has a scale, and scales are given beside it; remove one", type.to_string());
   }
-  if (scales) scale_format_ = format_of_scales(*scales, type, options.scale_format);
-  scales_ = checked_scales(scales ? std::move(*scales) : fixed_scale_of(type), scale_format_);
-  if (options.block) {
-    block_ = given_block(shape(), *options.block, scales_.shape);
-  } else {
-    block_ = type.is_block() ? own_block(shape(), type, scales_.shape)
-                             : broadcast_block(shape(), scales_.shape);
+  if (!scales && type.chooses_scales()) fail("the codes of {} need their scales", type.to_string());
+  if (!options.zero_points && !options.offsets && type.has(Role::zero)) {
+    fail("the codes of {} need their zero points", type.to_string());
   }
+  if (options.zero_points && !format().is_integer()) {
+    fail("zero points are for integer types, not for {}", format().to_string());
+  }
+  const Format scale_format =
+      scales ? format_of_scales(*scales, type, options.scale_format) : Format{};
+  if (!scales) scales = single(type.scale);
+  const Shape first = block_for(shape(), type, options.block, scales->shape);
+  add_level({Role::scale, first, scale_format}, std::move(*scales));
+  if (options.tensor_scale != 1 || this->type().has_tensor_scale()) {
+    add_level({Role::scale, whole_block(shape())}, single(options.tensor_scale));
+  }
+  const auto add = [&](Role role, const Format& held, const std::optional<Tensor>& numbers) {
+    if (numbers)
+      add_level({role, numbers->rank() == 0 ? whole_block(shape()) : first, held}, *numbers);
+  };
+  add(Role::zero, format(), options.zero_points);
+  add(Role::offset, {}, options.offsets);
 }
 
-NumberType Quantized::type() const {
-  NumberType type = format_;
-  type.scaling = scaling_;
-  return type;
+Quantized::Quantized(Scheme scheme, Tensor codes, std::vector<Tensor> levels,
+                     std::optional<Tensor> group_index)
+    : scheme_{scheme.format, {}, scheme.grouping},
+      codes_(checked_codes(std::move(codes), scheme.format, "code")) {
+  const DefaultFloatFlags flags;
+  if (scheme.levels.empty() || scheme.levels.size() > kMostLevels ||
+      scheme.levels[0].role != Role::scale ||
+      std::ranges::count(scheme.levels, Role::zero, &Level::role) > 1) {
+    fail("a scheme needs 1 to {} levels, with a scale first and at most one of zero points",
+         kMostLevels);
+  }
+  if (levels.size() != scheme.levels.size()) {
+    fail("the scheme has {} levels, but numbers were given for {}", scheme.levels.size(),
+         levels.size());
+  }
+  if (group_index.has_value() != (scheme.grouping == Grouping::index)) {
+    fail("a group index goes with Grouping::index, and with no other");
+  }
+  for (std::size_t i = 0; i < levels.size(); ++i)
+    add_level(std::move(scheme.levels[i]), std::move(levels[i]));
+  if (group_index) group_index_ = checked_index(*group_index, scheme_, shape());
+}
+
+void Quantized::add_level(Level level, Tensor numbers) {
+  const Shape grouped = scheme_.grouping == Grouping::runs ? Shape{codes_.size()} : shape();
+  require_block(level.block, grouped.size(), grouped.size());
+  if (!has_one_scale_per_block(grouped, level.block, numbers.shape)) {
+    fail("codes of shape {} in blocks of {} need {}s of shape {}, not {}", shape_text(shape()),
+         shape_text(level.block), noun_for(level.role),
+         shape_text(block_counts(grouped, level.block)), shape_text(numbers.shape));
+  }
+  levels_.push_back(checked_numbers(std::move(numbers), level));
+  scheme_.levels.push_back(std::move(level));
+}
+
+NumberType Quantized::type() const { return named_type(scheme_); }
+
+bool Quantized::has_tensor_scale() const {
+  return levels_.size() > 1 && scheme_.levels[1].role == Role::scale &&
+         scheme_.levels[1].format == Format::fp32() && levels_[1].size() == 1;
+}
+
+float Quantized::tensor_scale() const {
+  float scale = 1;
+  if (has_tensor_scale()) gather(levels_[1], 0, 1, &scale);
+  return scale;
+}
+
+std::optional<Tensor> Quantized::level(Role role) const {
+  const auto found = std::ranges::find(scheme_.levels, role, &Level::role);
+  if (found == scheme_.levels.end()) return std::nullopt;
+  return levels_[found - scheme_.levels.begin()];
 }
 
 Quantized Quantized::transposed() const {
+  Quantized result = as_tiles();
   const std::size_t rank = shape().size();
-  if (rank < 2) return *this;
-  Quantized result = *this;
+  if (rank < 2) return result;
   result.codes_ = codes_.transposed();
-  if (scales_.rank() == 1) {
-    result.scales_.shape = {scales_.shape[0], 1};
-    result.scales_.strides = {scales_.stride(0), 0};
-  } else {
-    result.scales_ = scales_.transposed();
+  for (Tensor& numbers : result.levels_) {
+    if (numbers.rank() == 1) {
+      numbers.strides = {numbers.stride(0), 0};
+      numbers.shape.push_back(1);
+    } else {
+      numbers = numbers.transposed();
+    }
   }
-  std::swap(result.block_[rank - 2], result.block_[rank - 1]);
+  for (Level& level : result.scheme_.levels)
+    std::swap(level.block[rank - 2], level.block[rank - 1]);
   return result;
 }
 

@@ -3,37 +3,76 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <functional>
+#include <utility>
 
 #include "cast/caster.hpp"
 #include "cast/outputs.hpp"
 #include "cast/runs.hpp"
 #include "core/parallel.hpp"
-#include "quant/scale_rules.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits {
 namespace detail {
 namespace {
 
-template <class T>
-void scale_stored(const Decoding& decoding, const void* codes, const T* scales, std::size_t count,
-                  T* real) {
-  if (decoding.twos_complement) {
-    const auto* bytes = static_cast<const std::uint8_t*>(codes);
-    for (std::size_t i = 0; i < count; ++i) real[i] = twos_complement_value(bytes[i]) * scales[i];
-  } else {
-    decode_run(decoding.format, DecodeRun<T>{codes, count, real, 1, scales});
+constexpr std::size_t kRealRun = 2 * kRunLength;
+
+template <class T, class Operation>
+void apply_level(const LevelRun& level, std::size_t first, std::size_t count, T* values,
+                 Operation operation) {
+  if (level.each == nullptr) {
+    const T all = level.all;
+    for (std::size_t i = 0; i < count; ++i) values[i] = operation(values[i], all);
+    return;
   }
-  const T tensor_scale = decoding.tensor_scale;
-  if (tensor_scale == 1) return;
-  for (std::size_t i = 0; i < count; ++i) real[i] *= tensor_scale;
+  const float* each = level.each + first;
+  for (std::size_t i = 0; i < count; ++i) values[i] = operation(values[i], T{each[i]});
 }
 
-/// One scale for each of elements [first, first + count).
-void load_scales(const Quantized& tensor, const float* grid, std::size_t first, std::size_t count,
-                 float* out) {
-  const Shape& shape = tensor.shape();
-  const Shape& block = tensor.block();
+/// Scheme's formula, for at most `kRealRun` elements from `first` on.
+template <class T>
+void real_values_of(const Format& format, const void* codes, std::span<const LevelRun> levels,
+                    std::size_t first, std::size_t count, T* real) {
+  using enum Level::Role;
+  DecodeRun<T> stored{static_cast<const std::byte*>(codes) + first * format.code_bytes(), count,
+                      real, 1, nullptr};
+  const auto zeros = std::ranges::find(levels, zero, &LevelRun::role);
+  if (zeros != levels.end()) {
+    decode_run(format, stored);
+    apply_level(*zeros, first, count, real, std::minus<T>());
+  } else {
+    // Decoding takes the first scale along.
+    stored.scale = levels[0].all;
+    if (levels[0].each != nullptr) {
+      if constexpr (std::is_same_v<T, float>) {
+        stored.scales = levels[0].each + first;
+      } else {
+        stored.scales = std::copy_n(levels[0].each + first, count, real) - count;
+      }
+    }
+    decode_run(format, stored);
+    levels = levels.subspan(1);
+  }
+
+  alignas(64) std::array<T, kRealRun> offsets;
+  bool has_offsets = false;
+  for (const LevelRun& level : levels) {
+    if (level.role == offset) {
+      if (!std::exchange(has_offsets, true)) std::fill_n(offsets.data(), count, T{1});
+      apply_level(level, first, count, offsets.data(), std::multiplies<T>());
+    } else if (level.role == divisor) {
+      apply_level(level, first, count, real, std::divides<T>());
+    } else if (level.role == scale && (level.each != nullptr || level.all != 1)) {
+      apply_level(level, first, count, real, std::multiplies<T>());
+    }
+  }
+  for (std::size_t i = 0; has_offsets && i < count; ++i) real[i] += offsets[i];
+}
+
+/// A level's number for each of elements [first, first + count).
+void spread_level(const Shape& shape, const Shape& block, const float* grid, std::size_t first,
+                  std::size_t count, float* out) {
   // Trailing axes that are one block each only lengthen the blocks of the axis before them.
   std::size_t axes = shape.size();
   std::size_t inner = 1;
@@ -69,43 +108,45 @@ Shape block_counts(const Shape& shape, const Shape& block) {
   return counts;
 }
 
-Tensor scale_grid(const Quantized& tensor) {
-  TensorView scales = tensor.scales();
-  scales.type = ElementType::coded(tensor.scale_format());
-  Tensor grid(ElementType::of<float>(), block_counts(tensor.shape(), tensor.block()));
+Shape whole_block(Shape shape) {
+  std::ranges::replace(shape, 0, 1);
+  return shape;
+}
+
+Tensor level_grid(const Quantized& tensor, std::size_t level) {
+  const Level& described = tensor.scheme().levels.at(level);
+  TensorView numbers = tensor.levels()[level];
+  numbers.type = ElementType::coded(described.format);
+  Tensor grid(ElementType::of<float>(), block_counts(tensor.shape(), described.block));
   float* values = grid.values<float>().data();
   parallel_for(grid.size(), kTaskElements, [&](std::size_t begin, std::size_t end) {
-    load_floats(scales, begin, end - begin, values + begin);
+    load_floats(numbers, begin, end - begin, values + begin);
   });
   return grid;
 }
 
 void load_stored(const Quantized& tensor, std::size_t first, std::size_t count, float* out) {
   TensorView codes = tensor.codes();
-  codes.type = tensor.twos_complement() ? ElementType::of<std::int8_t>()
-                                        : ElementType::coded(tensor.format());
+  codes.type = ElementType::coded(tensor.format());
   load_floats(codes, first, count, out);
-  if (!tensor.twos_complement()) return;
-  for (std::size_t i = 0; i < count; ++i) out[i] *= twos_complement_value(1);
 }
 
-void store_real(const Decoding& decoding, const void* codes, const float* scales, std::size_t first,
-                std::size_t count, const MutableView& out) {
+void store_real(const Format& format, const void* codes, std::span<const LevelRun> levels,
+                std::size_t first, std::size_t count, const MutableView& out) {
   const bool floats = out.type == ElementType::of<float>();
-  if (floats && is_dense(out)) {
-    return scale_stored(decoding, codes, scales, count, reinterpret_cast<float*>(out.data) + first);
-  }
-  for (std::size_t done = 0; done < count; done += kRunLength) {
-    const std::size_t length = std::min(kRunLength, count - done);
-    const void* part = static_cast<const std::byte*>(codes) + done * decoding.format.code_bytes();
-    if (floats) {
-      alignas(64) std::array<float, kRunLength> real;
-      scale_stored(decoding, part, scales + done, length, real.data());
+  const bool direct = floats && is_dense(out);
+  for (std::size_t done = 0; done < count; done += kRealRun) {
+    const std::size_t length = std::min(kRealRun, count - done);
+    if (direct) {
+      real_values_of(format, codes, levels, done, length,
+                     reinterpret_cast<float*>(out.data) + first + done);
+    } else if (floats) {
+      alignas(64) std::array<float, kRealRun> real;
+      real_values_of(format, codes, levels, done, length, real.data());
       store_floats(real.data(), first + done, length, out);
     } else {
-      alignas(64) std::array<double, kRunLength> real;
-      std::copy_n(scales + done, length, real.data());
-      scale_stored(decoding, part, real.data(), length, real.data());
+      alignas(64) std::array<double, kRealRun> real;
+      real_values_of(format, codes, levels, done, length, real.data());
       store_doubles(real.data(), first + done, length, out);
     }
   }
@@ -115,26 +156,35 @@ void store_real(const Decoding& decoding, const void* codes, const float* scales
 
 void Quantized::dequantize(const MutableView& out) const {
   using namespace detail;
+  if (scheme_.grouping != Grouping::tiles) return as_tiles().dequantize(out);
   require_float_output(out);
   require_output_shape(out, shape());
-  const Tensor grid = scale_grid(*this);
-  const float* block_scales = grid.values<float>().data();
+  std::vector<Tensor> grids;
+  for (std::size_t i = 0; i < levels_.size(); ++i) grids.push_back(level_grid(*this, i));
   const TensorView given = codes_;
   const UnspoiledInput input(given, out);
   const TensorView& codes = input.view();
   const bool direct = is_dense(codes);
-  const Decoding decoding{format_, twos_complement(), tensor_scale_};
   parallel_for(codes.size(), kTaskElements, [&](std::size_t begin, std::size_t end) {
-    constexpr std::size_t kStep = 2 * kRunLength;
-    alignas(64) std::array<std::uint32_t, kStep> buffer;
-    alignas(64) std::array<float, kStep> scales;
-    for (std::size_t first = begin; first < end; first += kStep) {
-      const std::size_t count = std::min(kStep, end - first);
+    alignas(64) std::array<std::uint32_t, kRealRun> buffer;
+    alignas(64) std::array<std::array<float, kRealRun>, kMostLevels> numbers;
+    std::array<LevelRun, kMostLevels> runs;
+    for (std::size_t i = 0; i < grids.size(); ++i) {
+      const auto grid = grids[i].values<const float>();
+      runs[i] = {scheme_.levels[i].role, grid.size() > 1 ? numbers[i].data() : nullptr, grid[0]};
+    }
+    for (std::size_t first = begin; first < end; first += kRealRun) {
+      const std::size_t count = std::min(kRealRun, end - first);
       if (!direct) gather(codes, first, count, buffer.data());
       const void* run = buffer.data();
       if (direct) run = codes.data + first * codes.type.bytes;
-      load_scales(*this, block_scales, first, count, scales.data());
-      store_real(decoding, run, scales.data(), first, count, out);
+      for (std::size_t i = 0; i < grids.size(); ++i) {
+        if (runs[i].each == nullptr) continue;
+        spread_level(shape(), scheme_.levels[i].block,
+                     reinterpret_cast<const float*>(grids[i].data), first, count,
+                     numbers[i].data());
+      }
+      store_real(format(), run, std::span(runs).first(grids.size()), first, count, out);
     }
   });
 }

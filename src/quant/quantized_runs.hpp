@@ -5,24 +5,34 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "fewbits/quantized.hpp"
-#include "quant/scale_rules.hpp"
 
 namespace fewbits::detail {
 
 /// How many blocks lie along each axis.
 Shape block_counts(const Shape& shape, const Shape& block);
 
-/// One float32 per block, as a plain array of shape `block_counts`, without the tensor scale.
-Tensor scale_grid(const Quantized& tensor);
+/// The block that is all of a tensor.
+Shape whole_block(Shape shape);
 
-/// The stored values of elements [first, first + count), without any scale.
+/// One float32 per block of a level, as a plain array of shape `block_counts`. For Grouping::tiles.
+Tensor level_grid(const Quantized& tensor, std::size_t level = 0);
+
+/// The stored values of elements [first, first + count), without any level.
 void load_stored(const Quantized& tensor, std::size_t first, std::size_t count, float* out);
 
-/// Writes the `real_value`s of a plain run of codes, with one scale each.
-void store_real(const Decoding& decoding, const void* codes, const float* scales, std::size_t first,
-                std::size_t count, const MutableView& out);
+/// A level's number for each element of a run.
+struct LevelRun {
+  Level::Role role = Level::Role::scale;
+  const float* each = nullptr;
+  float all = 1;  ///< Where `each` is null.
+};
+
+/// Writes the real values of a plain run of codes. The levels are those of a Scheme.
+void store_real(const Format& format, const void* codes, std::span<const LevelRun> levels,
+                std::size_t first, std::size_t count, const MutableView& out);
 
 /// Fills `count` elements with each scale `length` times over.
 template <class T>

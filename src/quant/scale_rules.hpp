@@ -12,17 +12,13 @@
 
 #include "cast/definition.hpp"
 #include "core/portable.hpp"
-#include "fewbits/quantized.hpp"
+#include "fewbits/number_type.hpp"
 
 namespace fewbits::detail {
 
 inline constexpr std::uint8_t kMxNanScale = 255;
 inline constexpr std::uint8_t kNvfp4NanScale = 0x7F;
 
-constexpr std::size_t block_length(Scaling scaling) { return scaling == Scaling::nvfp4 ? 16 : 32; }
-constexpr Format block_scale_format(Scaling scaling) {
-  return scaling == Scaling::nvfp4 ? Format::e4m3fn() : Format::e8m0();
-}
 constexpr CastPlan nvfp4_scale_plan() {
   return make_plan(Format::e4m3fn(), Round::nearest_even, Overflow::saturate);
 }
@@ -50,83 +46,101 @@ constexpr bool needs_strict_scale(const CastPlan& plan) {
 
 /// Everything that decides the scale of a block. Plain data: see `make_block_rule`.
 struct BlockRule {
-  bool nvfp4 = false;
-  float tensor_scale = 1;
-  /// MX: floor(log2) of the largest element value.
+  ScaleRule rule = ScaleRule::max;
+  /// Of a scale: fp32, e8m0 (MX) or e4m3fn (NVFP4).
+  Format format{};
+  /// What the largest magnitude maps to, and whether it must never land above that.
+  double target = 1;
+  bool strict = false;
+  /// Powers of two: floor(log2) of the target.
   int top_exponent = 0;
-  /// MX: added to a double's bits, this carries into the exponent where the scale rule goes up.
+  /// Powers of two: added to a double's bits, this carries into the exponent where the rule goes
+  /// up.
   std::uint64_t carry = 0;
+  float tensor_scale = 1;
+  /// TransformerEngine: what turns a block's largest magnitude into its scale.
+  float to_block_scale = 1;
+
+  [[nodiscard]] constexpr bool is_coded() const { return format != Format::fp32(); }
+  [[nodiscard]] constexpr bool is_nvfp4() const { return format == Format::e4m3fn(); }
+  /// Whether a block's `divisor` is instead a factor.
+  [[nodiscard]] constexpr bool multiplies() const { return rule == ScaleRule::transformer_engine; }
+  [[nodiscard]] constexpr bool gives_powers() const {
+    return rule != ScaleRule::max && !multiplies();
+  }
 };
 
-/// `largest_finite` is the whole tensor's magnitude, which only NVFP4 uses.
-FEWBITS_PORTABLE BlockRule make_block_rule(Scaling scaling, const Format& element, ScaleRule rule,
-                                           double largest_finite) {
-  if (scaling == Scaling::nvfp4) {
-    return {.nvfp4 = true, .tensor_scale = scale_to_fit(largest_finite, 6 * 448)};
-  }
-  constexpr std::uint64_t kFraction = (std::uint64_t{1} << 52) - 1;
-  const auto top = std::bit_cast<std::uint64_t>(double{decode_value(element, element.max_code())});
-  const int fraction_bits = element.exp() == 0 ? element.man() - 1 : element.man();
-  BlockRule result{.top_exponent = static_cast<int>(top >> 52) - 1023};
-  if (rule == ScaleRule::ceil) result.carry = kFraction;
-  if (rule == ScaleRule::even) result.carry = std::uint64_t{1} << (51 - fraction_bits);
-  if (rule == ScaleRule::rceil) result.carry = kFraction - (top & kFraction);
-  return result;
+/// For a type that chooses its scales. `largest_finite` is the whole tensor's magnitude, which only
+/// NVFP4 uses.
+BlockRule make_block_rule(const NumberType& type, double largest_finite);
+
+/// log2 of the scale, where the rule `gives_powers`.
+FEWBITS_PORTABLE int scale_exponent(const BlockRule& rule, double largest) {
+  const std::uint64_t bits = std::bit_cast<std::uint64_t>(largest) + rule.carry;
+  return std::clamp(static_cast<int>(bits >> 52) - 1023 - rule.top_exponent, -127, 127);
+}
+
+/// The float32 scale for a finite magnitude; 1 for zero.
+FEWBITS_PORTABLE float float_scale(const BlockRule& rule, double largest) {
+  if (!rule.gives_powers()) return scale_to_fit(largest, rule.target, rule.strict);
+  return largest == 0 ? 1 : static_cast<float>(two_to_the(scale_exponent(rule, largest)));
+}
+
+struct ScaleAndZero {
+  float scale;
+  float zero;
+};
+
+/// For unsigned integers, from how far finite values reach below and above zero. The codes span
+/// that range, and one of them is zero exactly. T is float or double.
+template <class T>
+ScaleAndZero scale_and_zero(const BlockRule& rule, T below, T above) {
+  const T width = below + above;
+  const float scale =
+      float_scale(rule, std::isinf(width) ? std::fmin(double{below} + above, DBL_MAX) : width);
+  return {scale, static_cast<float>(std::fmin(std::nearbyint(below / scale), rule.target))};
 }
 
 template <class T>
 struct BlockScale {
   std::uint8_t code;
-  /// Elements are cast as `scaled_down(value, divisor)`. Zero means that they all get code 0.
+  /// See `block_quotient`. Zero means that all elements get code 0.
   T divisor;
 };
 
-/// `largest` is NaN or Inf if any element of the block is. T is float or double.
+/// A coded scale. `largest` is NaN or Inf if any element of the block is. T is float or double.
 template <class T>
 FEWBITS_PORTABLE BlockScale<T> block_scale(const BlockRule& rule, T largest) {
-  if (!std::isfinite(largest)) return {rule.nvfp4 ? kNvfp4NanScale : kMxNanScale, 0};
-  if (rule.nvfp4) {
-    const T tensor_scale = rule.tensor_scale;
-    const std::uint32_t code = encode_value(nvfp4_scale_plan(), largest / 6 / tensor_scale);
-    return {static_cast<std::uint8_t>(code), decode_value(Format::e4m3fn(), code) * tensor_scale};
+  if (!std::isfinite(largest)) return {rule.is_nvfp4() ? kNvfp4NanScale : kMxNanScale, 0};
+  if (!rule.is_nvfp4()) {
+    const int exponent = scale_exponent(rule, largest);
+    return {static_cast<std::uint8_t>(exponent + 127), static_cast<T>(two_to_the(exponent))};
   }
-  const std::uint64_t bits = std::bit_cast<std::uint64_t>(double{largest}) + rule.carry;
-  const int exponent =
-      std::clamp(static_cast<int>(bits >> 52) - 1023 - rule.top_exponent, -127, 127);
-  return {static_cast<std::uint8_t>(exponent + 127), static_cast<T>(two_to_the(exponent))};
+  const T tensor_scale = rule.tensor_scale;
+  const T wanted = rule.multiplies() ? largest * rule.to_block_scale : largest / 6 / tensor_scale;
+  const auto code = static_cast<std::uint8_t>(encode_value(nvfp4_scale_plan(), wanted));
+  const T scale = decode_value(Format::e4m3fn(), code) * tensor_scale;
+  if (!rule.multiplies() || scale == 0) return {code, scale};
+  return {code, std::min(1 / scale, T{FLT_MAX})};
 }
 
-/// mxint8's code, from that of sign-magnitude e0m7.
-constexpr std::uint8_t to_twos_complement(std::uint8_t code) {
-  return static_cast<std::uint8_t>(code >= 0x80 ? 0x80 - code : code);
-}
-constexpr float twos_complement_value(std::uint8_t code) {
-  return static_cast<float>(static_cast<std::int8_t>(code)) * 0x1p-6F;
-}
-
-/// The code of one element of a block. A stochastic plan uses `word`, its draw.
+/// What gets rounded for an element of a block.
 template <class T>
-FEWBITS_PORTABLE std::uint8_t encode_element(const CastPlan& plan, bool twos_complement, T value,
-                                             T divisor, std::uint32_t word = 0) {
-  if (divisor == 0) return 0;
-  const auto code =
-      static_cast<std::uint8_t>(encode_value(plan, scaled_down(value, divisor), word));
-  return twos_complement ? to_twos_complement(code) : code;
+FEWBITS_PORTABLE double block_quotient(bool multiplies, T value, T divisor) {
+  return multiplies ? value * divisor : scaled_down(value, divisor);
 }
 
 /// What turns a code and its block's scale into a real value.
 struct Decoding {
   Format format;
-  bool twos_complement;
-  float tensor_scale;
+  float tensor_scale = 1;
 };
 
 /// The real value of a code, in the precision of T.
 template <class T>
 FEWBITS_PORTABLE T real_value(const Decoding& decoding, std::uint32_t code, T scale) {
-  const T stored = decoding.twos_complement ? twos_complement_value(static_cast<std::uint8_t>(code))
-                                            : decode_value(decoding.format, code);
-  return scaled_up<T>(scaled_up(stored, scale), decoding.tensor_scale);
+  return scaled_up<T>(scaled_up<T>(decode_value(decoding.format, code), scale),
+                      decoding.tensor_scale);
 }
 
 }  // namespace fewbits::detail

@@ -25,6 +25,15 @@ std::string exact_text(double value) {
 }
 
 Json format_json(const Format& format) {
+  if (!format.is_floating()) {
+    Json json{{"name", format.to_string()},
+              {"bits", format.bits()},
+              {"lowest", format.lowest()},
+              {"max", format.max()}};
+    if (format.is_table())
+      json["table"] = std::vector(format.table().begin(), format.table().end());
+    return json;
+  }
   return {{"name", format.to_string()},
           {"aliases", aliases_of(format)},
           {"bits", format.bits()},
@@ -40,6 +49,20 @@ Json format_json(const Format& format) {
           {"eps", format.eps()}};
 }
 
+std::string element_text(const Format& format) {
+  if (format.is_table()) return "that index a table";
+  if (format.is_integer()) return format.is_signed() ? "in two's complement" : "without a sign";
+  return fmt::format("({} sign, {} exponent, {} fraction), bias {}", format.is_signed() ? 1 : 0,
+                     format.exp(), format.man(), format.bias());
+}
+
+std::string level_text(const Level& level) {
+  const Shape& block = level.block;
+  std::string extent = fmt::format("{} elements", fmt::join(block, " x "));
+  if (block.empty() || block[0] == Level::kWholeAxis) extent = block.empty() ? "tensor" : "row";
+  return fmt::format("one {} per {}", level.format.to_string(), extent);
+}
+
 std::string number_type_text(const NumberType& type) {
   const Format& format = type.format;
   const auto yes_or_no = [](bool yes) { return yes ? "yes" : "no"; };
@@ -48,22 +71,31 @@ std::string number_type_text(const NumberType& type) {
     rows.push_back({"", label, std::string(value)});
   };
   add("largest", exact_text(format.max()));
-  if (format.exp() > 0) add("smallest normal", exact_text(format.smallest_normal()));
-  add("smallest", exact_text(format.smallest_subnormal()));
-  add("eps", exact_text(format.eps()));
+  if (format.is_floating()) {
+    if (format.exp() > 0) add("smallest normal", exact_text(format.smallest_normal()));
+    add("smallest", exact_text(format.smallest_subnormal()));
+    add("eps", exact_text(format.eps()));
+  } else {
+    add("lowest", exact_text(format.lowest()));
+  }
+  if (format.is_integer()) add("step", exact_text(format.smallest_subnormal()));
+  if (format.is_table()) add("values", fmt::format("{:.4g}", fmt::join(format.table(), ", ")));
   add("Inf, NaN, -0",
       fmt::format("{}, {}, {}", yes_or_no(format.has_inf()), yes_or_no(format.has_nan()),
                   yes_or_no(format.has_negative_zero())));
   add("overflow", name_of(kOverflowNames, type.overflow_policy()));
   if (type.scale != 1) add("real values are", "these times " + exact_text(type.scale));
-  return fmt::format("{}: {}{} bits ({} sign, {} exponent, {} fraction), bias {}\n{}",
-                     type.to_string(), type.is_block() ? "blocks of elements with " : "",
-                     format.bits(), format.is_signed() ? 1 : 0, format.exp(), format.man(),
-                     format.bias(), table_text(rows, 3));
+  for (const Level& level : type.levels) {
+    add(level.role == Level::Role::zero ? "zero points" : "scales", level_text(level));
+  }
+  if (type.chooses_scales()) add("scale rule", name_of(kScaleRuleNames, type.rule_for_scales()));
+  return fmt::format("{}: {}{} bits {}\n{}", type.to_string(),
+                     type.has_one_scale() ? "" : "blocks of elements with ", format.bits(),
+                     element_text(format), table_text(rows, 3));
 }
 
 std::string roundings_text(const NumberType& type, std::span<const double> values, Json& listed) {
-  if (type.scaling != Scaling::fixed) {
+  if (type.chooses_scales()) {
     fail("how a value rounds in {} depends on its neighbours; give a fixed scale, as in {}",
          type.to_string(), NumberType(type.format).to_string());
   }
@@ -103,11 +135,11 @@ CommandReport presets_report() {
     json["formats"].push_back(format_json(format));
   }
   json["block_formats"] = block_format_names();
-  return {
-      fmt::format(
-          "{}\nBlock formats: {}.\nAny other: eXmY[,bias=N][,specials=KIND][,subnormals=off].\n",
-          table_text(rows, 3), fmt::join(block_format_names(), ", ")),
-      json_text(json)};
+  return {fmt::format("{}\nBlock formats: {}.\nIntegers and tables: int2 to int16, uint2 to "
+                      "uint16, nf4, iq4-nl.\n"
+                      "Any other: eXmY[,bias=N][,specials=KIND][,subnormals=off].\n",
+                      table_text(rows, 3), fmt::join(block_format_names(), ", ")),
+          json_text(json)};
 }
 
 CommandReport number_type_report(const NumberType& type, std::span<const double> values) {

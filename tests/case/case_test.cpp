@@ -93,7 +93,7 @@ TEST(WriteCase, IsReadBackWhateverTheNames) {
   EXPECT_EQ(product.inputs, written.stages[0].inputs);
   EXPECT_TRUE(product.transpose_b);
   EXPECT_EQ(product.operands.a.scale, written.stages[0].operands.a.scale);
-  EXPECT_EQ(product.operands.b.scaling, Scaling::mx);
+  EXPECT_TRUE(product.operands.b.has_coded_scales());
   EXPECT_EQ(product.accumulate.split_k, 2U);
   EXPECT_EQ(product.output.format, Format::bf16());
   EXPECT_TRUE(product.reference && !product.actual);

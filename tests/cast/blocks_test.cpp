@@ -10,6 +10,7 @@
 #include "fewbits/packing.hpp"
 #include "quant/chosen_scales.hpp"
 #include "quant/quantized_runs.hpp"
+#include "quant/scale_rules.hpp"
 #include "support/runtime.hpp"
 #include "tensor/layout.hpp"
 
@@ -49,8 +50,7 @@ struct Expected {
 /// A matrix by the scalar definitions, one block at a time.
 Expected by_definition(const std::vector<float>& x, const Shape& shape, const NumberType& type,
                        const BlockOptions& options) {
-  Shape block{1, 1};
-  block[options.axis] = block_length(type.scaling);
+  const Shape block = type.block_in(shape, options.axis);
   const Shape counts = block_counts(shape, block);
   const auto block_of = [&](std::size_t i) {
     return i / shape[1] / block[0] * counts[1] + i % shape[1] / block[1];
@@ -62,9 +62,8 @@ Expected by_definition(const std::vector<float>& x, const Shape& shape, const Nu
     largest[block_of(i)] = std::max(largest[block_of(i)], magnitude);
     if (std::isfinite(magnitude)) largest_finite = std::max(largest_finite, magnitude);
   }
-  const BlockRule rule =
-      make_block_rule(type.scaling, type.format, options.scale_rule, largest_finite);
-  const Decoding decoding{type.format, type.scaling == Scaling::mxint8, rule.tensor_scale};
+  const BlockRule rule = make_block_rule(checked_type(type, options), largest_finite);
+  const Decoding decoding{type.format, rule.tensor_scale};
   const CastPlan plan = Caster(type).plan();
   Expected expected{{}, Bytes(largest.size()), {}};
   for (std::size_t i = 0; i < x.size(); ++i) {
@@ -72,9 +71,11 @@ Expected by_definition(const std::vector<float>& x, const Shape& shape, const Nu
     const std::uint32_t word = plan.random_bits == 0 ? 0 : draw(7, i);
     expected.scales[block_of(i)] = scale.code;
     expected.codes.push_back(
-        encode_element(plan, decoding.twos_complement, x[i], scale.divisor, word));
-    expected.real.push_back(real_value(decoding, expected.codes.back(),
-                                       decode_value(block_scale_format(type.scaling), scale.code)));
+        scale.divisor == 0
+            ? 0
+            : encode_value(plan, block_quotient(rule.multiplies(), x[i], scale.divisor), word));
+    expected.real.push_back(
+        real_value(decoding, expected.codes.back(), decode_value(rule.format, scale.code)));
   }
   return expected;
 }
@@ -101,14 +102,48 @@ void expect_definition(const Shape& shape, int top, const NumberType& type,
 TEST(Blocks, KernelsGiveTheBitsOfTheDefinition) {
   for (const char* name :
        {"mxfp8-e4m3", "mxfp8-e5m2", "mxfp6-e3m2", "mxfp6-e2m3", "mxfp4", "mxint8"}) {
-    for (const auto& [rule_name, rule] : kScaleRuleNames) {
+    for (const ScaleRule rule :
+         {ScaleRule::floor, ScaleRule::ceil, ScaleRule::even, ScaleRule::rceil}) {
       expect_definition({40, 64}, 127, name, {.axis = 1, .scale_rule = rule});
     }
     expect_definition({2, 2100}, 0, name, {.axis = 1});
     expect_definition({70, 21}, -104, name, {.axis = 0});
   }
   for (const int top : {-104, 0, 127}) {
-    for (const int axis : {0, 1}) expect_definition({17, 530}, top, "nvfp4", {.axis = axis});
+    for (const int axis : {0, 1}) {
+      for (const char* type :
+           {"nvfp4", "nvfp4,scale_rule=transformer-engine", "nvfp4,block=16x16"}) {
+        expect_definition({17, 530}, top, type, {.axis = axis});
+      }
+    }
+  }
+  for (const char* type :
+       {"mxfp4,group=16", "mxint8,group=48", "nvfp4,group=32", "mxfp4,group=7"}) {
+    expect_definition({5, 2100}, 0, type, {.axis = 1});
+  }
+}
+
+TEST(Blocks, IntegersAndTablesHaveTheSameBitsOnEveryInstructionSet) {
+  const Shape shape{19, 300};
+  std::vector<float> floats = awkward_values(element_count(shape), 5);
+  std::ranges::replace_if(floats, [](float x) { return !std::isfinite(x); }, 2.5F);
+  const std::vector<double> doubles(floats.begin(), floats.end());
+  for (const std::string element : {"int8", "uint4", "int11", "nf4", "iq4-nl"}) {
+    for (const char* scales : {"", "@0.3", "@auto", ",group=32", ",block=8x40", "@2,rounding=up",
+                               ",group=64,rounding=stochastic,seed=1,scale_rule=rceil"}) {
+      for (const TensorView& x : {TensorView(floats, shape), TensorView(doubles, shape)}) {
+        std::vector<Bytes> first;
+        test::for_each_isa([&] {
+          const Quantized cast = block_quantize(x, element + scales);
+          const Tensor real(x.type, shape);
+          quantize(x, real, element + scales);
+          const std::vector parts{bytes_of(cast.codes()), bytes_of(cast.dequantize()),
+                                  bytes_of(real)};
+          if (first.empty()) first = parts;
+          EXPECT_TRUE(parts == first) << element << scales;
+        });
+      }
+    }
   }
 }
 
@@ -125,7 +160,7 @@ TEST(Blocks, PartsWithTheWholeMagnitudeGiveTheWholeResult) {
   for (const char* type : {"nvfp4", "e4m3fn@auto"}) {
     const Tensor expected = block_quantize(whole, type).dequantize();
     const Quantized row =
-        encode_with_chosen_scales(slice(whole, 0, 5, 6), type, {}, largest_finite_magnitude(whole));
+        encode_with_chosen_scales(slice(whole, 0, 5, 6), type, {}, reach_of(whole, type));
     EXPECT_EQ(bytes_of(row.dequantize()), bytes_of(slice(expected, 0, 5, 6)));
   }
 }
@@ -134,7 +169,7 @@ TEST(Blocks, OnlyTheNamedElementsAreTaken) {
   NumberType type = "mxfp4";
   type.format = Format::fp16();
   EXPECT_THAT(test::error_of([&] { block_quantize(std::vector{1.0F}, type); }),
-              testing::HasSubstr("fp16 is no element"));
+              testing::HasSubstr("no cast chooses such levels for fp16"));
 }
 
 TEST(Quantized, PartsComeOutAsFloats) {
@@ -143,7 +178,7 @@ TEST(Quantized, PartsComeOutAsFloats) {
   std::vector<float> stored(4);
   load_stored(tensor, 0, 4, stored.data());
   EXPECT_THAT(stored, testing::ElementsAre(-1.5, 1.5, 0.25, -0.5));
-  const Tensor grid = scale_grid(tensor);
+  const Tensor grid = level_grid(tensor);
   EXPECT_EQ(grid.shape, (Shape{1, 2}));
   EXPECT_EQ(bytes_of(grid), bytes_of(std::vector{1.0F, 8.0F}));
 }

@@ -250,7 +250,7 @@ void expect_same_blocks(const Tensor& values, const NumberType& type, const Bloc
   }
 }
 
-TEST(GpuBlocks, EveryScalingAxisAndRaggedEnd) {
+TEST(GpuBlocks, EveryKindOfScaleAxisAndRaggedEnd) {
   const Tensor doubles(kDouble, {2, 64});
   quantize(random_floats(doubles.shape, 12), doubles, "fp32@1.1");
   const std::array inputs{awkward_floats({3, 70, 5}),
@@ -263,7 +263,8 @@ TEST(GpuBlocks, EveryScalingAxisAndRaggedEnd) {
                           random_floats({0, 40}, 18)};
   for (const char* type :
        {"mxfp8-e4m3", "mxfp8-e5m2", "mxfp6-e3m2", "mxfp6-e2m3", "mxfp4", "mxint8", "nvfp4",
-        "e4m3fn@auto", "e5m2@auto-row", "fp16@auto-row,rounding=up", "e4m3fn@0.3"}) {
+        "e4m3fn@auto", "e5m2@auto-row", "fp16@auto-row,rounding=up", "e4m3fn@0.3",
+        "e5m2,group=24,scale_rule=rceil", "nvfp4,scale_rule=transformer-engine"}) {
     for (const Tensor& values : inputs) {
       for (int axis = 0; axis < std::max<int>(static_cast<int>(values.rank()), 1); ++axis) {
         expect_same_blocks(values, type, {.axis = axis});
@@ -280,6 +281,19 @@ TEST(GpuBlocks, EveryScalingAxisAndRaggedEnd) {
   }
   for (const ScaleRule rule : {ScaleRule::ceil, ScaleRule::even, ScaleRule::rceil}) {
     expect_same_blocks(random_floats({40, 32}, 19), "mxfp4", {.scale_rule = rule});
+  }
+}
+
+TEST(GpuBlocks, IntegersAndTiles) {
+  const Tensor values = random_floats({2, 37, 70}, 20, -4, 4);
+  for (const char* type :
+       {"int8@auto-row", "int4,group=32", "uint4@0.5,zero=8", "int8@auto,rounding=down",
+        "e4m3fn,block=16x32", "nvfp4,block=16x16", "int12,block=5x1"}) {
+    for (const int axis : {-1, -2}) expect_same_blocks(values, type, {.axis = axis});
+  }
+  for (const char* type : {"nf4", "nf4,group=64", "uint4,group=32"}) {
+    EXPECT_THAT(error_of([&] { cuda::block_quantize({}, on_gpu(values), type); }),
+                testing::HasSubstr(std::string("use ") + type + " on the CPU"));
   }
 }
 

@@ -66,7 +66,9 @@ TEST(GpuMatmul, ScalesAndOutputs) {
       expect_same_product(a, b, {.bias = bias, .operands = operands, .accumulate = accumulate});
     }
   }
-  expect_same_product(a, b, {.operands = "mxint8"});
+  for (const char* operands : {"mxint8", "int8@auto-row", "int4,group=32", "nvfp4,block=16x16"}) {
+    expect_same_product(a, b, {.operands = operands});
+  }
   a.values<float>()[0] = std::numeric_limits<float>::quiet_NaN();
   for (const char* output : {"fp16", "e4m3fn,overflow=ieee", "e5m2@100", "e4m3fn@auto", "mxfp4",
                              "bf16,rounding=stochastic,seed=2"}) {

@@ -129,7 +129,7 @@ TEST(NumberType, ReadsScalesAndSettings) {
   EXPECT_EQ(NumberType("f143 @ 2**(-2)").scale, 0.25);
   EXPECT_EQ(NumberType("e4m3fn@1/448").scale, 1.0 / 448);
   EXPECT_EQ(NumberType("e4m3fn@1.23E-2").scale, 0.0123);
-  EXPECT_EQ(NumberType("e4m3fn@Auto_Row").scaling, Scaling::per_row);
+  EXPECT_TRUE(NumberType("e4m3fn@Auto_Row").has_row_scales());
   EXPECT_EQ(NumberType("MXFP8_E5M2").format, Format::e5m2());
   EXPECT_EQ(std::get<Stochastic>(NumberType("bf16,seed=7,rounding=stochastic").rounding).seed, 7U);
   EXPECT_EQ(NumberType("e5m2").overflow_policy(), Overflow::saturate);
@@ -159,7 +159,7 @@ TEST(NumberType, ErrorsSayWhatToChange) {
       {"fp16,rounding=rne", "nearest-even"},
       {"e2m1,overflow=nan", "has none"},
       {"mxfp4,overflow=ieee", "saturate"},
-      {"mxfp4,bias=2", "use rounding or seed"},
+      {"mxfp4,bias=2", "use rounding, seed, group, block or scale_rule"},
   };
   for (const auto& bad : cases) {
     EXPECT_THAT(error_of([&] { NumberType::parse(bad.first); }), HasSubstr(bad.second));

@@ -18,7 +18,7 @@ void read_all(const std::uint8_t* data, std::size_t size) {
   detail::mark_foreign_scales(file);
   for (const auto& tensor : file.tensors) {
     detail::real_values(tensor);
-    const detail::SlabReader reader(tensor, detail::kSlabMultiple);
+    const detail::SlabReader reader(tensor, 32);
     reader.for_each([&](const detail::Slab& slab) { Tensor::copy_of(reader.values(slab)); });
   }
 }

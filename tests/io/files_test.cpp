@@ -75,10 +75,26 @@ TEST_F(Files, SlabsGiveTheBitsOfOneWholeCast) {
   const fs::path file = path("w.safetensors");
   for (const Shape& shape : {Shape{}, Shape{301}, Shape{37, 7}, Shape{3, 171}, Shape{2, 5, 41}}) {
     const Tensor values = random_tensor(shape);
-    for (const char* type :
-         {"bf16,rounding=stochastic,seed=7", "e4m3fn@0.3", "e4m3fn@auto", "e2m1@auto-row", "e3m2",
-          "e5m2@auto-row,rounding=stochastic,seed=1", "e6m9", "mxfp4", "mxfp6-e2m3", "mxint8",
-          "nvfp4", "nvfp4,rounding=stochastic,seed=3"}) {
+    for (const char* type : {"bf16,rounding=stochastic,seed=7",
+                             "e4m3fn@0.3",
+                             "e4m3fn@auto",
+                             "e2m1@auto-row",
+                             "e3m2",
+                             "e5m2@auto-row,rounding=stochastic,seed=1",
+                             "e6m9",
+                             "mxfp4",
+                             "mxfp6-e2m3",
+                             "mxint8",
+                             "nvfp4",
+                             "nvfp4,rounding=stochastic,seed=3",
+                             "int8",
+                             "int8@auto-row",
+                             "uint4@auto",
+                             "uint8@auto-row",
+                             "uint4,group=20",
+                             "nf4,group=64",
+                             "e4m3fn,block=4x50",
+                             "nvfp4,block=16x16,rounding=stochastic,seed=5"}) {
       const Quantized whole = block_quantize(values, type);
       for (const std::size_t slab : {32, 96, 1024}) {
         SCOPED_TRACE(testing::PrintToString(shape) + type + " in " + std::to_string(slab));

@@ -294,7 +294,7 @@ void check_exact(std::mt19937& random, const char* a_type, const char* b_type, M
                  const Size& size) {
   const auto [m, k, n] = size;
   SCOPED_TRACE(std::string(a_type) + " x " + b_type + ", " + mix.name);
-  if (NumberType(a_type).scaling != Scaling::fixed && NumberType(a_type).scaling != Scaling::mx) {
+  if (!NumberType(a_type).scales_exactly() && NumberType(a_type).chooses_scales()) {
     mix.specials = 0;
   }
   const Values a = draw(random, mix, m * k);

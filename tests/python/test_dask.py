@@ -21,6 +21,11 @@ CASTS = [
     ("e2m3@auto-row", {"rounding": fb.Stochastic(bits=2, random=np.arange(100) % 4)}),
     ("mxfp4", {"rounding": fb.Stochastic(3)}),
     ("nvfp4,rounding=stochastic,seed=4", {}),
+    ("uint4@auto", {}),
+    ("uint8@auto-row", {"rounding": fb.Stochastic(6)}),
+    ("int4,group=24", {"rounding": fb.Stochastic(6)}),
+    ("e4m3fn,block=4x48", {}),
+    ("nvfp4,block=2x16", {"rounding": fb.Stochastic(8)}),
 ]
 
 

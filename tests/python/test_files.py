@@ -337,7 +337,7 @@ def test_a_name_collision_is_refused(tmp_path, other, fmt):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda tensors, ours: ours.update(version=2), "upgrade fewbits"),
+        (lambda tensors, ours: ours.update(version=3), "upgrade fewbits"),
         (lambda tensors, ours: tensors.pop("auto_scale"), "'auto_scale' are missing"),
         (lambda tensors, ours: tensors.update(auto=f32([1, 2, 3])), "should hold e4m3fn codes"),
         (lambda tensors, ours: tensors.update(rows_scale=f32([[1, 2]])), "should have shape"),

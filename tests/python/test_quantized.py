@@ -68,6 +68,18 @@ def test_results_may_overwrite_the_codes():
     equal(t.dequantize(out=values), 2 * np.arange(3000)[::-1])
 
 
+def test_scales_may_be_negative_or_zero_and_have_offsets():
+    t = fb.Quantized([[1, 2], [3, 4]], "uint4", [[-0.5], [0]], offsets=[[1], [-2]])
+    equal(t.dequantize(), [[0.5, 0], [-2, -2]])
+    equal(fb.matmul([1, 1], t.T), [0.5, -4])
+
+
+def test_a_pickle_of_the_first_release_opens():
+    t = fb.Quantized.__new__(fb.Quantized)
+    t.__setstate__((np.uint8([2, 15]), "e2m1", np.float32([3, 1]), [1], "fp32", 0.5))
+    equal(t.dequantize(), [1.5, -3])
+
+
 CODES = np.zeros((2, 64), np.uint8)
 
 
@@ -75,8 +87,8 @@ CODES = np.zeros((2, 64), np.uint8)
     ("call", "message"),
     [
         *[
-            (lambda s=s: fb.Quantized(CODES, "e5m2", s), "positive and finite")
-            for s in (0, -1.0, np.inf, np.nan, 1e-60)
+            (lambda s=s: fb.Quantized(CODES, "e5m2", s), "finite and within float32")
+            for s in (np.inf, np.nan, 1e-60)
         ],
         (lambda: fb.Quantized(CODES, "e5m2", tensor_scale=0), "tensor_scale must be positive"),
         (lambda: fb.Quantized(CODES, "e5m2", np.ones((2, 2))), "give the shape of a block"),

@@ -56,8 +56,8 @@ def straight_through(
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _as_gradient_type(text: str) -> str:
     """Loss scaling must see an overflow, so a type with a fixed scale does not saturate."""
-    row_block, needs_largest, *_ = _type_traits(text)
-    return text if row_block or needs_largest or ",overflow=" in text else f"{text},overflow=ieee"
+    block, has_tensor_scale, *_ = _type_traits(text)
+    return text if block or has_tensor_scale or ",overflow=" in text else f"{text},overflow=ieee"
 
 
 def _cast_gradient(grad: torch.Tensor, fmt: str) -> torch.Tensor:

@@ -155,10 +155,12 @@ template bool cast_by_definition(const CastPlan&, const CastRun<float>&, std::si
 template bool cast_by_definition(const CastPlan&, const CastRun<double>&, std::size_t, std::size_t);
 
 bool cast_run(const CastPlan& plan, const CastRun<float>& run) {
+  if (!plan.format.is_floating()) return cast_to_integers(plan, run);
   return FEWBITS_DISPATCH(cast_floats, &cast_definition<float>)(plan, run);
 }
 
 bool cast_run(const CastPlan& plan, const CastRun<double>& run) {
+  if (!plan.format.is_floating()) return cast_to_integers(plan, run);
   return FEWBITS_DISPATCH(cast_doubles, &cast_definition<double>)(plan, run);
 }
 

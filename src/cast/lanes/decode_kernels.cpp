@@ -77,12 +77,14 @@ void decode_by_definition(const Format& format, const DecodeRun<T>& run, std::si
 
 void decode_run(const Format& format, const DecodeRun<float>& run) {
   const auto vectors = FEWBITS_DISPATCH(decode_to_floats, &no_vectors<float>);
-  decode_by_definition(format, run, vectors(format, run));
+  decode_by_definition(format, run,
+                       format.is_floating() ? vectors(format, run) : decode_integers(format, run));
 }
 
 void decode_run(const Format& format, const DecodeRun<double>& run) {
   const auto vectors = FEWBITS_DISPATCH(decode_to_doubles, &no_vectors<double>);
-  decode_by_definition(format, run, vectors(format, run));
+  decode_by_definition(format, run,
+                       format.is_floating() ? vectors(format, run) : decode_integers(format, run));
 }
 
 }  // namespace fewbits::detail

@@ -11,7 +11,7 @@ bool has_subnormals(const Cast& cast) {
 /// Gives an operand that came as codes the values that it has with its subnormal codes flushed.
 void flush_codes(Input& input) {
   const Quantized& codes = *input.codes;
-  if (codes.twos_complement()) return;
+  if (!codes.format().is_floating()) return;
   const Floats stored = to_floats(Quantized(codes.codes(), codes.format()), input.values.columns);
   const Floats real = input.values;
   const double normal = codes.format().smallest_normal();

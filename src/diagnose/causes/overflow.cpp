@@ -42,7 +42,7 @@ void add_operand_limit(const Probe& probe, const Operands& chosen, Hypotheses& o
   if (!found) return;
   const double fitted = std::abs(probe.fit(below_top(*found) * 0.95, 6, limited).value);
   std::vector<double> limits{below_top(*found), fitted, std::stod(fmt::format("{:.2e}", fitted))};
-  if (const Cast& cast = node.operands[chosen.slots[0]]; cast.type.scaling == Scaling::fixed) {
+  if (const Cast& cast = node.operands[chosen.slots[0]]; !cast.type.chooses_scales()) {
     const auto one = tabulate<double>(1, 1, [&](std::size_t, std::size_t) { return fitted; });
     limits.insert(limits.begin(), cast_values(one, cast.with_rounding(Round::nearest_even))[0]);
   }

@@ -85,7 +85,7 @@ void add_modes(const Probe& probe, Hypotheses& out) {
 void add_formats(const Node& node, Hypotheses& out) {
   const Format& declared = node.output.type.format;
   for (const Format& format : {Format::fp16(), Format::bf16()}) {
-    if (format.man() >= declared.man() || node.output.type.scaling != Scaling::fixed) continue;
+    if (format.man() >= declared.man() || node.output.type.chooses_scales()) continue;
     out.push_back({.cause = Cause::rounding_mode,
                    .detail = fmt::format("the result is rounded to {} instead of {}",
                                          format.to_string(), declared.to_string()),
@@ -101,7 +101,8 @@ void add_formats(const Node& node, Hypotheses& out) {
            fmt::format("the values of {} are not rounded to {} at all", chosen.name, from),
            chosen.changing([](Cast& cast) { cast.type = {}; })});
     }
-    if (node.operands[chosen.slots.back()].type.is_block() || type.is_block()) continue;
+    if (node.operands[chosen.slots.back()].type.has_coded_scales() || type.has_coded_scales())
+      continue;
     const std::vector<NumberType> others =
         type.format.bits() > 8
             ? std::vector<NumberType>{"bf16", "fp16", "tf32", "tf32,rounding=toward-zero"}

@@ -109,7 +109,9 @@ void add_mishandled_scales(const Node& node, Hypotheses& out) {
 }
 
 void add_scale_rules(const Node& node, Hypotheses& out) {
-  const auto is_mx = [](const Cast& cast) { return cast.type.scaling == Scaling::mx; };
+  const auto is_mx = [](const Cast& cast) {
+    return cast.type.has_coded_scales() && cast.type.scales_exactly();
+  };
   if (!is_mx(node.output) && !is_mx(node.operands[0]) && !is_mx(node.operands[1])) return;
   for (const auto& [name, rule] : {std::pair{"ceil", ScaleRule::ceil},
                                    {"even", ScaleRule::even},
@@ -118,7 +120,8 @@ void add_scale_rules(const Node& node, Hypotheses& out) {
         {Cause::scale, fmt::format("the MX scales follow the rule {} instead of floor", name),
          [chosen = rule](Node& changed) {
            for (Cast* cast : {&changed.operands[0], &changed.operands[1], &changed.output}) {
-             if (cast->type.scaling == Scaling::mx) cast->scale_rule = chosen;
+             if (cast->type.has_coded_scales() && cast->type.scales_exactly())
+               cast->scale_rule = chosen;
            }
          }});
   }

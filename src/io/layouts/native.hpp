@@ -10,8 +10,8 @@
 // and it is permanent.
 namespace fewbits::detail {
 
-inline constexpr const char* kScaleSuffix = "_scale";
-inline constexpr const char* kTensorScaleSuffix = "_scale_2";
+/// The tensor that holds a level: NAME_scale, NAME_scale_2, NAME_zero_point, and so on.
+std::string level_name(const std::string& name, const Scheme& scheme, std::size_t level);
 
 /// Gives the tensors the formats and scales that our metadata entry names, and removes that entry.
 TensorFile from_native_layout(TensorFile file);

@@ -92,10 +92,9 @@ bool same_bits(double x, double y) {
 /// How many bits of a result, rounded to odd, the output type needs to see.
 int precision_for(const NumberType& output) {
   const int enough = output.format.man() + 3;
-  if (output.scaling != Scaling::fixed) return std::max(enough, kFloat32Precision);
-  int exponent = 0;
-  const bool plain =
-      std::holds_alternative<Round>(output.rounding) && std::frexp(output.scale, &exponent) == 0.5;
+  if (output.format.is_table()) return kFloat64Precision;
+  if (output.chooses_scales()) return std::max(enough, kFloat32Precision);
+  const bool plain = std::holds_alternative<Round>(output.rounding) && output.scales_exactly();
   return plain ? enough : kFloat64Precision;
 }
 
@@ -103,7 +102,7 @@ int precision_for(const NumberType& output) {
 std::optional<Caster> caster_for(const NumberType& output) {
   const auto* stochastic = std::get_if<Stochastic>(&output.rounding);
   const bool known_draws = stochastic == nullptr || (stochastic->seed && !stochastic->random);
-  if (output.scaling != Scaling::fixed || !known_draws) return std::nullopt;
+  if (output.chooses_scales() || !known_draws) return std::nullopt;
   return Caster(output);
 }
 

@@ -71,7 +71,7 @@ struct Units {
   /// False if the lines cannot be integers of `bits` bits and a sign.
   bool choose(const StoredMatrix& matrix, const Scales& scales, Range lines, std::size_t depth,
               int bits) {
-    const double largest = matrix.twos_complement ? 2 : matrix.format.max();
+    const double largest = std::max(matrix.format.max(), -matrix.format.lowest());
     if (largest >= std::ldexp(matrix.format.smallest_subnormal(), bits) ||
         std::abs(std::ilogb(largest)) > 60) {
       return false;
