@@ -46,7 +46,8 @@ def as_array(value: Any, name: str, for_writing: bool) -> tuple[Any, str | None]
         return array, array.dtype.name
     is_foreign = array.dtype.type.__module__ == "ml_dtypes"
     if is_foreign and "complex" not in array.dtype.name and not for_writing:
-        return array.astype(np.float32), None  # Exact for its narrow integers and unsigned floats.
+        # Exact for its narrow integers and unsigned floats.
+        return array.astype(np.int8 if "int" in array.dtype.name else np.float32), None
     return array, None
 
 

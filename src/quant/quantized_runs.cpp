@@ -159,8 +159,8 @@ void Quantized::dequantize(const MutableView& out) const {
   if (scheme_.grouping != Grouping::tiles) return as_tiles().dequantize(out);
   require_float_output(out);
   require_output_shape(out, shape());
-  std::vector<Tensor> grids;
-  for (std::size_t i = 0; i < levels_.size(); ++i) grids.push_back(level_grid(*this, i));
+  std::vector<Tensor> grids(levels_.size());
+  for (std::size_t i = 0; i < grids.size(); ++i) grids[i] = level_grid(*this, i);
   const TensorView given = codes_;
   const UnspoiledInput input(given, out);
   const TensorView& codes = input.view();

@@ -98,7 +98,12 @@ ScaleAndZero scale_and_zero(const BlockRule& rule, T below, T above) {
   const T width = below + above;
   const float scale =
       float_scale(rule, std::isinf(width) ? std::fmin(double{below} + above, DBL_MAX) : width);
-  return {scale, static_cast<float>(std::fmin(std::nearbyint(below / scale), rule.target))};
+  const double zero = std::fmin(std::nearbyint(below / scale), rule.target);
+  // Rounding the zero moves the range, which must not leave float32's.
+  const double farthest = std::max(zero, rule.target - zero);
+  const bool overflows =
+      std::max(below, above) <= FLT_MAX && scale * farthest > FLT_MAX && !rule.gives_powers();
+  return {overflows ? scale_to_fit(FLT_MAX, farthest) : scale, static_cast<float>(zero)};
 }
 
 template <class T>

@@ -77,6 +77,7 @@ def test_signed_codes_may_be_negative_numbers():
     q = np.int8([-8, -1, 7, 3])
     assert fb.pack(q, "int4").tolist() == [0xF8, 0x37]
     assert fb.Quantized(q, "int4", 2.0).codes.tolist() == [8, 15, 7, 3]
+    assert fb.decode(q.astype(ml_dtypes.int4), "int4").tolist() == q.tolist()
     assert fb.decode(q, "int12").tolist() == q.tolist()
     with pytest.raises(ValueError, match=r"code at \[0\] is -9, but those of int4 run from -8"):
         fb.decode([-9], "int4")
@@ -223,6 +224,12 @@ def test_zeros_single_numbers_and_empty_tensors(fmt):
     assert fb.block_quantize(np.zeros((3, 0)), fmt).dequantize().shape == (3, 0)
 
 
+@pytest.mark.parametrize("fmt", ["uint4@auto", "uint8,group=2"])
+def test_a_zero_point_does_not_move_the_widest_range_to_infinity(fmt):
+    x = np.float32([-3.4e38, 3.4e38])
+    assert_allclose(fb.quantize(x, fmt), x, 1 / 7)
+
+
 @pytest.mark.parametrize("fmt", [*TYPES, "int8", "nf4@3"])
 @pytest.mark.parametrize("rows", [1, 9])
 def test_products_have_their_groups_along_k(fmt, rows):
@@ -324,5 +331,7 @@ def test_wrong_uses_are_named():
         fb.Quantized([1, 2], "uint4,group=2", [0.5])
     with pytest.raises(ValueError, match="zero points are for integer types"):
         fb.Quantized([1, 2], "e2m1", 0.5, zero_points=1)
+    with pytest.raises(ValueError, match="h100 takes no integers or tables"):
+        fb.matmul([1], [1], operands="uint4,group=32", accumulate="h100")
     with pytest.raises(ValueError, match="floating-point format"):
         fb.matmul([1], [1], accumulate="int8/4")

@@ -118,6 +118,10 @@ DeviceRow device_row(const Accumulator& accumulator, const Format& a, const Form
   const std::string_view name = name_of(kDeviceNames, accumulator.device);
   const std::string has = operands_of(accumulator.device, partials);
   if (has.empty()) fail("{} has no {} partials; use fp32", name, partials.to_string());
+  if (!a.is_floating() || !b.is_floating()) {
+    fail("{} takes no integers or tables; use fp32 or exact, or operands that it has: {}", name,
+         has);
+  }
   fail("{}{} takes no {} operands; it has {}", name,
        partials == Format::fp32() ? "" : " with fp16 partials", pair_name(a, b), has);
 }
