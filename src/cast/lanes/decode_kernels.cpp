@@ -32,6 +32,21 @@ std::size_t decode_vectors(const Format& format, const DecodeRun<T> run) {
   return i;
 }
 
+/// The same for one-byte codes, whose loop is short enough for its branches to show.
+template <bool ScaleForEach>
+std::size_t decode_bytes(const Format& format, const DecodeRun<float> run) {
+  const hn::ScalableTag<float> d;
+  const hn::ScalableTag<std::uint32_t> du;
+  const LaneDecoder<hn::ScalableTag<float>> decoder(format);
+  const auto* codes = static_cast<const std::uint8_t*>(run.codes);
+  std::size_t i = 0;
+  for (; i + hn::Lanes(d) <= run.count; i += hn::Lanes(d)) {
+    const auto scale = ScaleForEach ? hn::LoadU(d, run.scales + i) : hn::Set(d, run.scale);
+    hn::StoreU(decoder.decode(load_widened(du, codes + i)) * scale, d, run.out + i);
+  }
+  return i;
+}
+
 }  // namespace
 
 std::size_t decode_to_doubles(const Format& format, const DecodeRun<double>& run) {
@@ -41,6 +56,9 @@ std::size_t decode_to_doubles(const Format& format, const DecodeRun<double>& run
 std::size_t decode_to_floats(const Format& format, const DecodeRun<float>& run) {
   if (!lanes_can_decode<float>(format)) {
     return decode_vectors<double, LaneMethod::general>(format, run);
+  }
+  if (format.code_bytes() == 1) {
+    return (run.scales != nullptr ? decode_bytes<true> : decode_bytes<false>)(format, run);
   }
   switch (best_decoding_method<float>(format)) {
     case LaneMethod::half: return decode_vectors<float, LaneMethod::half>(format, run);
