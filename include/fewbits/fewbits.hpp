@@ -11,6 +11,7 @@
 #include "fewbits/diagnose.hpp"
 #include "fewbits/error.hpp"
 #include "fewbits/format.hpp"
+#include "fewbits/hadamard.hpp"
 #include "fewbits/io.hpp"
 #include "fewbits/matmul.hpp"
 #include "fewbits/mlp.hpp"

@@ -33,6 +33,11 @@ struct NumberType : Scheme {
   /// scales from the data the former `propagate`, since an infinity would pass for the largest
   /// value.
   std::optional<Overflow> overflow;
+  /// 0, or `kHadamardOrder` to rotate runs of values before the cast, as the function `hadamard`
+  /// does. Only `quantize` and the operands of `matmul` take that.
+  std::size_t hadamard = 0;
+
+  static constexpr std::size_t kHadamardOrder = 16;
 
   /// Unscaled fp32.
   NumberType() = default;
@@ -66,7 +71,9 @@ struct NumberType : Scheme {
   [[nodiscard]] bool scales_exactly() const;
   /// Whether there is no scale at all.
   [[nodiscard]] bool is_unscaled() const { return levels.empty() && scale == 1; }
-  [[nodiscard]] bool is_plain_float() const { return is_unscaled() && format.is_floating(); }
+  [[nodiscard]] bool is_plain_float() const {
+    return is_unscaled() && format.is_floating() && hadamard == 0;
+  }
 
   /// Elements that share the first scale along each axis of a tensor. Runs, and the last extent of
   /// a tile, lie along `axis`. Throws Error for a tile along any but the last two axes.

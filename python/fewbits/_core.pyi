@@ -210,6 +210,15 @@ def choose_scale(x: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType, *, m
     that axis (or axes) share a scale, and the result is an array that broadcasts to x.
     """
 
+def hadamard(x: numpy.typing.ArrayLike, *, axis: int = -1, inverse: bool = False) -> numpy.typing.NDArray[Any]:
+    """
+    Rotate each run of 16 along `axis`, as `hadamard=16` does before a cast.
+
+    Zeros first fill the axis up to a multiple of 16.
+    """
+
+def _cast_damage(x: numpy.typing.ArrayLike, cast: Quantized) -> tuple[int, int, float, float]: ...
+
 def pack(codes: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType) -> numpy.typing.NDArray[Any]:
     """
     Return the codes, in C order, as a little-endian bit stream in flat uint8.

@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -13,8 +14,10 @@
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
 #include "fewbits/choose_scale.hpp"
+#include "fewbits/hadamard.hpp"
 #include "fewbits/packing.hpp"
 #include "format/names.hpp"
+#include "measure/statistics.hpp"
 #include "number_types.hpp"
 #include "place.hpp"
 #include "rounding.hpp"
@@ -202,6 +205,24 @@ Annotated<ScalesName> scale_for(const ArrayLike& x, const NumberTypeLike& fmt,
   return {axis ? to_numpy(scales).object : nb::float_(scales.values<float>()[0])};
 }
 
+NdArray rotate(const ArrayLike& x, int axis, bool inverse) {
+  const Input values = input(x.object, "x");
+  return to_numpy(without_gil([&] { return hadamard(values.view, {axis, inverse}); }));
+}
+
+/// For the report of a training run: how many values underflowed and were clipped, and the sums of
+/// the squared values and of the squared errors. The values are finite.
+std::tuple<std::size_t, std::size_t, double, double> cast_damage(const ArrayLike& x,
+                                                                 const Quantized& cast) {
+  const Input values = input(x.object, "x");
+  return without_gil([&] {
+    const auto damage = detail::CastDamage::of(values.view, cast);
+    return std::tuple{damage.underflow_count, damage.clip_count,
+                      detail::ValueStatistics::of(values.view).sum_of_squares,
+                      damage.squared_error};
+  });
+}
+
 NdArray pack_codes(const ArrayLike& codes, const NumberTypeLike& fmt) {
   const Input source = input(codes.object, "codes");
   const Format format = number_type(fmt.object, "fmt").format;
@@ -234,6 +255,10 @@ void bind_quantized(nb::module_& module) {
       "`method` max maps the largest magnitude to the format's largest value; mse looks for\n"
       "the least squared error. Without `axis` the result is a float. With it, elements along\n"
       "that axis (or axes) share a scale, and the result is an array that broadcasts to x.");
+  module.def("hadamard", &rotate, "x"_a, nb::kw_only(), "axis"_a = -1, "inverse"_a = false,
+             "Rotate each run of 16 along `axis`, as `hadamard=16` does before a cast.\n\n"
+             "Zeros first fill the axis up to a multiple of 16.");
+  module.def("_cast_damage", &cast_damage, "x"_a, "cast"_a);
   module.def("pack", &pack_codes, "codes"_a, "fmt"_a,
              "Return the codes, in C order, as a little-endian bit stream in flat uint8.");
   module.def("unpack", &unpack_codes, "packed"_a, "fmt"_a, "count"_a,

@@ -6,6 +6,7 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
+#include "format/names.hpp"
 #include "number_types.hpp"
 #include "quant/chosen_scales.hpp"
 #include "rounding.hpp"
@@ -18,6 +19,7 @@ namespace {
 /// seed.
 std::tuple<Shape, bool, bool, std::optional<std::uint64_t>> type_traits(const NumberTypeLike& fmt) {
   const NumberType type = number_type(fmt.object, "fmt");
+  detail::require_unrotated(type);
   const auto* stochastic = std::get_if<Stochastic>(&type.rounding);
   return {type.has_one_scale() ? Shape{} : type.levels[0].block, type.has_tensor_scale(),
           stochastic != nullptr, stochastic != nullptr ? stochastic->seed : std::nullopt};

@@ -9,6 +9,7 @@
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
+#include "format/names.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -47,7 +48,9 @@ Caster::Caster(const Format& format, const Rounding& rounding, std::optional<Ove
 }
 
 Caster::Caster(const NumberType& type)
-    : Caster(type.format, type.rounding, type.overflow_policy(), type.scale) {}
+    : Caster(type.format, type.rounding, type.overflow_policy(), type.scale) {
+  require_unrotated(type);
+}
 
 void Caster::fit_draws_to(const Shape& shape) {
   if (!own_draws_) return;
@@ -94,7 +97,9 @@ template bool Caster::cast_with_draws(const CastRun<float>&, std::size_t) const;
 template bool Caster::cast_with_draws(const CastRun<double>&, std::size_t) const;
 
 bool already_has_type(const ElementType& held, const NumberType& type) {
-  if (held != ElementType::coded(type.format) || !type.is_unscaled()) return false;
+  if (held != ElementType::coded(type.format) || !type.is_unscaled() || type.hadamard != 0) {
+    return false;
+  }
   const auto* stochastic = std::get_if<Stochastic>(&type.rounding);
   const bool moves_infinities = type.format.has_inf() && (type.overflow == Overflow::saturate ||
                                                           type.overflow == Overflow::nan);

@@ -9,6 +9,7 @@
 #include "core/float_flags.hpp"
 #include "cuda/lookup.hpp"
 #include "cuda/platform.hpp"
+#include "format/names.hpp"
 #include "quant/scale_runs.hpp"
 #include "tensor/layout.hpp"
 
@@ -98,6 +99,7 @@ void cast(const Context& context, const TensorView& values, const MutableView& o
 }  // namespace
 
 void require_kernels_for(const NumberType& type) {
+  require_unrotated(type);
   if (!type.format.is_table() && !type.has(Level::Role::zero)) return;
   fail("on a GPU, there are no {}; use {} on the CPU",
        type.format.is_table() ? "table types" : "zero points", type.to_string());

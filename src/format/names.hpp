@@ -68,6 +68,9 @@ NumberType named_type(const Scheme& scheme);
 /// Throws Error unless the type is one that `NumberType::parse` could give.
 void require_castable(const NumberType& type);
 
+/// Throws Error for a type with `hadamard`: codes would not show that they hold rotated values.
+void require_unrotated(const NumberType& type);
+
 /// Other spellings of a preset, for listings.
 std::vector<std::string_view> aliases_of(const Format& format);
 

@@ -178,6 +178,9 @@ void detail::require_castable(const NumberType& type) {
     }
   }
   if (type.scale_rule) require_fitting_rule(type);
+  if (type.hadamard != 0 && type.hadamard != NumberType::kHadamardOrder) {
+    fail("hadamard must be {}, not {}", NumberType::kHadamardOrder, type.hadamard);
+  }
   if (type.has_coded_scales() && type.overflow_policy() != Overflow::saturate) {
     fail("the elements of a block format always saturate; remove overflow");
   }
@@ -185,6 +188,15 @@ void detail::require_castable(const NumberType& type) {
     fail("overflow=nan needs a format with NaN, and {} has none; use saturate",
          type.format.to_string());
   }
+}
+
+void detail::require_unrotated(const NumberType& type) {
+  if (type.hadamard == 0) return;
+  fail(
+      "{}: only quantize and the operands of matmul take hadamard, on the CPU; elsewhere, rotate "
+      "the values "
+      "with the function hadamard first",
+      type.to_string());
 }
 
 std::vector<std::string_view> detail::block_format_names() {
@@ -228,6 +240,8 @@ NumberType NumberType::parse(std::string_view text) {
       type.overflow = detail::parse_name(detail::kOverflowNames, value, "overflow policy");
     } else if (detail::same_name(key, "scale_rule")) {
       type.scale_rule = detail::parse_name(detail::kScaleRuleNames, value, "scale rule");
+    } else if (key == "hadamard") {
+      type.hadamard = static_cast<std::size_t>(detail::parse_integer(value, key, 1, kLongestGroup));
     } else if (key == "group" || key == "block") {
       if (block || (scale_text && *scale_text != "auto")) {
         fail("{} says twice which elements share a scale; keep one of @, group and block",
@@ -235,7 +249,8 @@ NumberType NumberType::parse(std::string_view text) {
       }
       block = parse_block(key, value);
     } else {
-      std::vector<std::string_view> keys{"rounding", "seed", "group", "block", "scale_rule"};
+      std::vector<std::string_view> keys{"rounding", "seed",       "group",
+                                         "block",    "scale_rule", "hadamard"};
       if (!type.has_coded_scales()) {
         keys.emplace_back("overflow");
         std::ranges::copy(detail::override_keys(type.format), std::back_inserter(keys));
@@ -302,6 +317,7 @@ std::string NumberType::to_string() const {
   if (scale_rule) {
     text += fmt::format(",scale_rule={}", detail::name_of(detail::kScaleRuleNames, *scale_rule));
   }
+  if (hadamard != 0) text += fmt::format(",hadamard={}", hadamard);
   if (const auto* stochastic = std::get_if<Stochastic>(&rounding)) {
     text += ",rounding=stochastic";
     if (stochastic->seed) text += fmt::format(",seed={}", *stochastic->seed);

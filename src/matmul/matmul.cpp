@@ -5,7 +5,9 @@
 #include "cast/draws/streams.hpp"
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
+#include "format/names.hpp"
 #include "matmul/driver.hpp"
+#include "quant/hadamard.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits {
@@ -60,6 +62,14 @@ Tensor matmul(const Operand& a, const Operand& b, const MatmulOptions& options) 
   detail::require_summable(options.operands.a, options.accumulate);
   detail::require_summable(options.operands.b, options.accumulate);
   const Shape shape = detail::product_shape(detail::shape_of(a), detail::shape_of(b));
+  detail::require_unrotated(options.output);
+  if (options.operands.a.hadamard != 0 || options.operands.b.hadamard != 0) {
+    MatmulOptions plain = options;
+    plain.operands.a = detail::without_rotation(options.operands.a);
+    plain.operands.b = detail::without_rotation(options.operands.b);
+    const detail::RotatedPair rotated(a, options.operands.a, b, options.operands.b);
+    return matmul(TensorView(rotated.a), TensorView(rotated.b), plain);
+  }
   const detail::Multiplier multiplier(detail::format_of(a, options.operands.a),
                                       detail::format_of(b, options.operands.b), options.accumulate,
                                       types.output);

@@ -9,8 +9,10 @@
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "format/names.hpp"
 #include "quant/chosen_scales.hpp"
 #include "quant/column_major.hpp"
+#include "quant/hadamard.hpp"
 #include "quant/scale_runs.hpp"
 #include "tensor/layout.hpp"
 
@@ -78,6 +80,7 @@ NumberType with_options(NumberType type, const CastOptions& options) {
 }
 
 void require_fixed_scale(const NumberType& type, std::string_view instead) {
+  require_unrotated(type);
   if (type.chooses_scales()) {
     fail("{} chooses its own scales, which plain codes do not hold; use {}", type.to_string(),
          instead);
@@ -180,6 +183,7 @@ void quantize(const TensorView& values, const MutableView& out, const NumberType
               const CastOptions& options) {
   detail::require_float_output(out);
   detail::require_output_shape(out, values.shape);
+  if (type.hadamard != 0) return detail::quantize_rotated(values, out, type, options);
   if (type.chooses_scales()) {
     if (options.scale) detail::fail("{} chooses its own scales; remove scale", type.to_string());
     return detail::quantize_with_chosen_scales(values, out, detail::with_options(type, options));

@@ -12,6 +12,7 @@
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
 #include "core/serial.hpp"
+#include "format/names.hpp"
 #include "quant/cast_errors.hpp"
 #include "quant/magnitudes.hpp"
 #include "quant/scale_rules.hpp"
@@ -180,6 +181,7 @@ TensorView grouped(const TensorView& values, const std::vector<bool>& shared) {
 
 Tensor choose_scale(const TensorView& values, const NumberType& type, const ScaleOptions& options) {
   const DefaultFloatFlags flags;
+  require_unrotated(type);
   if (!type.is_unscaled()) {
     fail("{} has its scales already; give a plain format, such as {}", type.to_string(),
          type.format.to_string());

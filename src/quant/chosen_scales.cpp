@@ -87,6 +87,7 @@ NumberType checked_type(NumberType type, const BlockOptions& options) {
   if (options.rounding) type.rounding = *options.rounding;
   if (options.scale_rule) type.scale_rule = options.scale_rule;
   require_castable(type);
+  require_unrotated(type);
   return type;
 }
 

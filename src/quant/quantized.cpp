@@ -163,6 +163,7 @@ Quantized::Quantized(Tensor codes, const NumberType& type, std::optional<Tensor>
                      const QuantizedOptions& options)
     : scheme_{type.format}, codes_(checked_codes(std::move(codes), type.format, "code")) {
   const DefaultFloatFlags flags;
+  require_unrotated(type);
   if (!(options.tensor_scale > 0) || std::isinf(options.tensor_scale)) {
     fail("tensor_scale must be positive and finite as a float32, not {}", options.tensor_scale);
   }

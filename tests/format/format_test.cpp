@@ -159,7 +159,7 @@ TEST(NumberType, ErrorsSayWhatToChange) {
       {"fp16,rounding=rne", "nearest-even"},
       {"e2m1,overflow=nan", "has none"},
       {"mxfp4,overflow=ieee", "saturate"},
-      {"mxfp4,bias=2", "use rounding, seed, group, block or scale_rule"},
+      {"mxfp4,bias=2", "use rounding, seed, group, block, scale_rule or hadamard"},
   };
   for (const auto& bad : cases) {
     EXPECT_THAT(error_of([&] { NumberType::parse(bad.first); }), HasSubstr(bad.second));
