@@ -23,12 +23,25 @@ def check_near(ours: Any, theirs: Any, tolerance: float) -> None:
 def product(operands: str, accumulate: str, tolerance: float) -> Contest:
     """Our time includes casting the float32 operands, and packing them."""
     a = fb.quantize(normal_values(M, K), operands)
-    b = fb.quantize(normal_values(K, N, seed=1), operands)
+    b = fb.block_quantize(normal_values(K, N, seed=1), operands, axis=0).dequantize()
     return Contest(
         ours=lambda: fb.matmul(a, b, operands=operands, accumulate=accumulate),
         peers={OPENBLAS: lambda: a @ b},
         check=lambda ours, theirs, _: check_near(ours, theirs, tolerance),
         multiply_adds=M * K * N,
+    )
+
+
+def beside_unsplit(chain: str, splits: str) -> Contest:
+    # Libraries split long sums with few outputs.
+    m, k, n = 384, 8192, 1024
+    a = fb.block_quantize(normal_values(m, k), "e4m3fn")
+    b = fb.block_quantize(normal_values(k, n, seed=1), "e4m3fn")
+    return Contest(
+        ours=lambda: fb.matmul(a, b, accumulate=f"{chain},{splits}"),
+        peers={"fewbits, unsplit": lambda: fb.matmul(a, b, accumulate=chain)},
+        check=lambda ours, theirs, _: check_near(ours, theirs, 5e-2),
+        multiply_adds=m * k * n,
     )
 
 
@@ -69,10 +82,20 @@ def jobs() -> Iterator[Job]:
         ("h100,promote=128", "e4m3fn", 2e-3, None),
         ("a100", "bf16", 1e-5, None),
         ("mi300", "fp16", 1e-5, None),
+        ("rdna3", "fp16", 1e-5, None),
+        ("b200", "mxfp8-e4m3", 1e-5, 0.15),
+        ("b200", "mxfp4", 1e-5, 0.15),
+        ("b200", "nvfp4", 1e-5, 0.15),
         ("exact", "fp16", 1e-5, 0.3),
         ("exact", "e4m3fn", 1e-5, 0.3),
     ]:
         name = f"Product of {operands}, {accumulate}"
         yield Job(name, partial(product, operands, accumulate, tolerance), target)
+    for chain, splits in [
+        ("h100,promote=128", "split_k=4,tile=128"),
+        ("ada", "split_k=29,tile=64,cut=interleaved,reduce=folded"),
+    ]:
+        name = f"Product of e4m3fn, {chain},{splits}"
+        yield Job(name, partial(beside_unsplit, chain, splits), 1 / 1.15)
     yield Job("Product of mxfp4, exact", mxfp4_product, 1.5)
     yield Job("Hopper's instruction, simulated", beside_mma_sim)

@@ -21,6 +21,7 @@ enum class Device : std::uint8_t {
   mi300,
   h100_mma_sync,
   b200_mma_sync,
+  rdna3,
 };
 
 /// How the products of a matrix multiplication are summed.
@@ -33,6 +34,18 @@ struct Accumulator {
     device,   ///< The instruction of `device`, chained in ascending k.
   };
 
+  /// Which tiles of k a split takes.
+  enum class Cut : std::uint8_t {
+    contiguous,   ///< Neighbours.
+    interleaved,  ///< Tile t goes to split t mod `split_k`.
+  };
+
+  /// The order in which the splits' sums p[0] ... p[S-1] are added.
+  enum class Reduce : std::uint8_t {
+    ascending,
+    folded,  ///< p[S-1], then each p[i] + p[i+h] of the others, with h = ceil(S/2).
+  };
+
   Kind kind = Kind::fp32;
   Device device = Device::h100;
   /// The format of the running sum. A device has fp32 or fp16.
@@ -43,8 +56,12 @@ struct Accumulator {
   std::optional<Overflow> overflow;
   /// Unless 0, restart from zero after this many products, and add the pieces in float32.
   std::size_t promote = 0;
-  /// Sum this many ranges of k separately, then add them in the format of the running sum.
+  /// Sum this many splits of k separately, then add them in the format of the running sum.
   std::size_t split_k = 1;
+  /// Unless 0, k makes T tiles of this length, and a contiguous split takes ceil(T / split_k).
+  std::size_t tile = 0;
+  Cut cut = Cut::contiguous;
+  Reduce reduce = Reduce::ascending;
 
   /// fp32.
   Accumulator() = default;

@@ -31,4 +31,17 @@ struct MatmulOptions {
 /// The float32 product, with the shapes and batches of numpy.matmul.
 Tensor matmul(const Operand& a, const Operand& b, const MatmulOptions& options = {});
 
+struct ScaledMmOptions {
+  std::optional<TensorView> bias{};
+  Accumulator accumulate{};
+  NumberType output{};     ///< A floating-point format with NaN, and without a scale.
+  float scale_result = 1;  ///< Multiplies an FP8 output before its cast. Wider ones ignore it.
+};
+
+/// The product of two FP8 tensors, finished as cuBLASLt does it for `torch._scaled_mm`. The scales
+/// are one number each, or one for each row of a and each column of b. Returns the output's stored
+/// values as float32.
+Tensor scaled_mm(const TensorView& a, const TensorView& b, const TensorView& scale_a,
+                 const TensorView& scale_b, const ScaledMmOptions& options);
+
 }  // namespace fewbits

@@ -257,6 +257,15 @@ def matmul(a: numpy.typing.ArrayLike | Quantized, b: numpy.typing.ArrayLike | Qu
     the result is rounded to `output`.
     """
 
+def scaled_mm(a: numpy.typing.ArrayLike, b: numpy.typing.ArrayLike, scale_a: numpy.typing.ArrayLike, scale_b: numpy.typing.ArrayLike, *, accumulate: str, output: fewbits._types.NumberType, scale_result: numpy.typing.ArrayLike | None = 1, bias: numpy.typing.ArrayLike | None = None) -> numpy.typing.NDArray[Any]:
+    """
+    Multiply two FP8 arrays as torch._scaled_mm does; returns the stored values as float32.
+
+    `accumulate` names the GPU and the order of its sums, such as 'h100,promote=128'. The
+    scales are single numbers, or one for each row of `a` and each column of `b`. An FP8
+    `output` is multiplied by `scale_result`, and saturates.
+    """
+
 class Mlp:
     """The layer activation(x @ w_up + b_up) @ w_down + b_down."""
 

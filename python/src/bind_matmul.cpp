@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "arrays.hpp"
+#include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "fewbits/mlp.hpp"
 #include "number_types.hpp"
@@ -56,6 +57,30 @@ NdArray multiply(const OperandLike& a, const OperandLike& b, const ArrayLike& c,
   return to_numpy(without_gil([&] { return matmul(left.operand, right.operand, options); }));
 }
 
+NdArray multiply_scaled(const ArrayLike& a, const ArrayLike& b, const ArrayLike& scale_a,
+                        const ArrayLike& scale_b, std::string_view accumulate,
+                        const NumberTypeLike& output, const ArrayLike& scale_result,
+                        const ArrayLike& bias) {
+  ScaledMmOptions options{.accumulate = Accumulator::parse(accumulate),
+                          .output = number_type(output.object, "output")};
+  if (!scale_result.is_none()) {
+    const Input factor = input(scale_result.object, "scale_result");
+    if (factor.view.size() != 1) {
+      detail::fail("scale_result must be one number, not {}", factor.view.size());
+    }
+    const detail::DefaultFloatFlags flags;
+    detail::load_floats(factor.view, 0, 1, &options.scale_result);
+  }
+  Place host({});
+  const nb::object bias_owner = optional_input(host, bias, "bias", options.bias);
+  const Input left = input(a.object, "a");
+  const Input right = input(b.object, "b");
+  const Input of_a = input(scale_a.object, "scale_a");
+  const Input of_b = input(scale_b.object, "scale_b");
+  return to_numpy(
+      without_gil([&] { return scaled_mm(left.view, right.view, of_a.view, of_b.view, options); }));
+}
+
 void construct_mlp(Mlp* self, const OperandLike& w_up, const OperandLike& w_down,
                    const ArrayLike& b_up, const ArrayLike& b_down, const OperandLike& w_gate,
                    std::string_view activation, const OperandTypesLike& operands,
@@ -98,6 +123,14 @@ void bind_matmul(nb::module_& module) {
       "`a` and `b` are cast to `operands` (one number type or a pair), unless Quantized.\n"
       "`accumulate` sums their products from `c`. The sum is scaled, `bias` is added, and\n"
       "the result is rounded to `output`.");
+
+  module.def(
+      "scaled_mm", &multiply_scaled, "a"_a, "b"_a, "scale_a"_a, "scale_b"_a, nb::kw_only(),
+      "accumulate"_a, "output"_a, "scale_result"_a.none() = 1, "bias"_a = nb::none(),
+      "Multiply two FP8 arrays as torch._scaled_mm does; returns the stored values as float32.\n\n"
+      "`accumulate` names the GPU and the order of its sums, such as 'h100,promote=128'. The\n"
+      "scales are single numbers, or one for each row of `a` and each column of `b`. An FP8\n"
+      "`output` is multiplied by `scale_result`, and saturates.");
 
   nb::class_<Mlp>(module, "Mlp", "The layer activation(x @ w_up + b_up) @ w_down + b_down.")
       .def("__init__", &construct_mlp, "w_up"_a, "w_down"_a, nb::kw_only(), "b_up"_a = nb::none(),

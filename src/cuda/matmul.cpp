@@ -34,6 +34,8 @@ class Widened {
     stored_ = stored_values(context, tensor);
     scales_ = scale_values(context, tensor);
     block_ = tensor.block;
+    element_ = tensor.type.format;
+    scale_format_ = tensor.scale_format;
     is_block_format_ = tensor.type.has_coded_scales();
     tensor_scale_ = tensor.tensor_scale;
     // A vector is one row of a, or one column of b.
@@ -49,14 +51,18 @@ class Widened {
     return scales_.shape[axis] > 1 || is_block_format_ ? block_[axis] : Scales::kWholeAxis;
   }
 
-  [[nodiscard]] bool is_scaled(const Context& context) const {
-    return tensor_scale_ != 1 || contains(context, scales_, Sought::not_one);
+  [[nodiscard]] BlockedFormat format() const { return {element_, scale_format_, k_block()}; }
+
+  /// Whether any scale that is applied after the steps is not 1.
+  [[nodiscard]] bool is_scaled(const Context& context, const DeviceRow& row) const {
+    return tensor_scale_ != 1 ||
+           (!row.takes_scales() && contains(context, scales_, Sought::not_one));
   }
 
   /// `outputs` is the batch's shape, then rows and columns.
   [[nodiscard]] MatmulOperand seen_from(const Shape& outputs) const {
     return {lines(stored_, Shape(block_.size(), 1), outputs), lines(scales_, block_, outputs),
-            tensor_scale_};
+            k_block(), tensor_scale_};
   }
 
  private:
@@ -77,6 +83,8 @@ class Widened {
   Tensor stored_;
   Tensor scales_;
   Shape block_;
+  Format element_;
+  Format scale_format_;
   bool is_block_format_ = false;
   float tensor_scale_ = 1;
 };
@@ -88,15 +96,22 @@ Elements addend(const std::optional<TensorView>& values, const Shape& shape,
   return elements_of(broadcast_to(*values, shape, name));
 }
 
-void launch_product(const Context& context, MatmulBody body, const Widened& a, const Widened& b) {
-  if (body.c.data != nullptr && (a.is_scaled(context) || b.is_scaled(context))) {
+void launch_product(const Context& context, const Accumulator& accumulator, MatmulBody body,
+                    const Widened& a, const Widened& b) {
+  if (const auto row = block_scaled_row(accumulator, a.format(), b.format())) {
+    body.row = *row;
+    body.cuts.step_length = static_cast<std::size_t>(row->length);
+  } else {
+    body.cuts.a_k_block = a.k_block();
+    body.cuts.b_k_block = b.k_block();
+  }
+  if (body.c.data != nullptr &&
+      (a.is_scaled(context, body.row) || b.is_scaled(context, body.row))) {
     fail("c starts the unscaled sum, so it needs operands whose scales are all 1; use the bias");
   }
   const Shape outputs = product_shape(a.shape(), b.shape());
   body.a = a.seen_from(outputs);
   body.b = b.seen_from(outputs);
-  body.cuts.a_k_block = a.k_block();
-  body.cuts.b_k_block = b.k_block();
   launch(context.stream, element_count(outputs), body);
 }
 
@@ -125,10 +140,7 @@ Tensor matmul(const Context& context, const Operand& a, const Operand& b,
   const MatmulOptions types = with_separate_draws(options);
   const ResolvedAccumulator resolved = resolve(accumulator, gpu::format_of(a, options.operands.a),
                                                gpu::format_of(b, options.operands.b));
-  MatmulBody body{.cuts = {.depth = gpu::shape_of(a).back(),
-                           .promote = accumulator.promote,
-                           .split_k = accumulator.split_k,
-                           .step_length = resolved.step},
+  MatmulBody body{.cuts = DepthCuts::of(accumulator, resolved.step, gpu::shape_of(a).back()),
                   .row = resolved.row,
                   .c = addend(options.c, shape, "c"),
                   .bias = addend(options.bias, shape, "the bias")};
@@ -139,7 +151,7 @@ Tensor matmul(const Context& context, const Operand& a, const Operand& b,
   if (body.cuts.depth == 0) {
     launch(context.stream, result.size(), body);
   } else {
-    launch_product(context, body, {context, a, types.operands.a, Role::left},
+    launch_product(context, accumulator, body, {context, a, types.operands.a, Role::left},
                    {context, b, types.operands.b, Role::right});
   }
   quantize(context, result, result, types.output);

@@ -4,7 +4,8 @@
 
 #include "cuda/elements.hpp"
 #include "matmul/chain/chain_definition.hpp"
-#include "matmul/device/device_step.hpp"
+#include "matmul/depth_cuts.hpp"
+#include "matmul/device/scaled_step.hpp"
 #include "matmul/sum_definition.hpp"
 
 namespace fewbits::detail::gpu {
@@ -22,6 +23,7 @@ struct Lines {
 struct MatmulOperand {
   Lines stored{};
   Lines scales{};
+  std::size_t k_block = Scales::kWholeAxis;
   float tensor_scale = 1;
 };
 
@@ -42,28 +44,51 @@ struct MatmulBody {
     const float* b_scales;
   };
 
-  [[nodiscard]] FEWBITS_OUT_OF_LINE float chain(const Place& at, Range depth, float sum) const {
+  /// One chain over the split's own products from `first` to `end`.
+  [[nodiscard]] FEWBITS_OUT_OF_LINE float chain(const Place& at, const Split& split,
+                                                std::size_t first, std::size_t end,
+                                                float sum) const {
     const std::size_t stride = b.stored.stride;
-    const float* const a_values = at.a + depth.begin;
-    const float* const b_values = at.b + depth.begin * stride;
-    const std::size_t count = depth.end - depth.begin;
-    return row.length == 0 ? fma_chain(sum, a_values, b_values, stride, count)
-                           : device_chain(row, {a_values, 1, b_values, stride, count}, sum);
+    while (first < end) {
+      const Range depth = split.places(first, end);
+      const Products run{at.a + depth.begin, 1, at.b + depth.begin * stride, stride, depth.size()};
+      if (row.length == 0) {
+        sum = fma_chain(sum, run.a, run.b, stride, run.count);
+      } else if (row.takes_scales()) {
+        sum = scaled_chain(row, {run, a_scales(at), b_scales(at), depth.begin}, sum);
+      } else {
+        sum = device_chain(row, run, sum);
+      }
+      first += run.count;
+    }
+    return sum;
   }
 
-  [[nodiscard]] FEWBITS_OUT_OF_LINE float sum_range(const Place& at, Range depth,
-                                                    float first) const {
-    if (!cuts.in_pieces()) return chain(at, depth, first);
+  [[nodiscard]] FEWBITS_PORTABLE LineScales a_scales(const Place& at) const {
+    return {at.a_scales, a.scales.stride, a.k_block};
+  }
+  [[nodiscard]] FEWBITS_PORTABLE LineScales b_scales(const Place& at) const {
+    return {at.b_scales, b.scales.stride, b.k_block};
+  }
+
+  [[nodiscard]] FEWBITS_OUT_OF_LINE float sum_split(const Place& at, std::size_t index,
+                                                    float start) const {
+    const Split split = cuts.split(index);
+    if (!cuts.in_pieces() || split.size == 0) return chain(at, split, 0, split.size, start);
     const bool scaled = cuts.scales_change_along_k();
     float total = kEmptyTotal;
-    for (std::size_t k = depth.begin; k < depth.end;) {
-      const std::size_t end = cuts.piece_end(depth, k);
-      total = folded(total, chain(at, {k, end}, k == depth.begin ? first : 0),
-                     scaled ? at.a_scales[k / cuts.a_k_block * a.scales.stride] : 1,
-                     scaled ? at.b_scales[k / cuts.b_k_block * b.scales.stride] : 1);
-      k = end;
+    for (std::size_t first = 0; first < split.size;) {
+      const std::size_t end = cuts.piece_end(split, first);
+      const std::size_t k = split.places(first, end).begin;
+      total = folded(total, chain(at, split, first, end, first == 0 ? start : 0),
+                     scaled ? a_scales(at).at(k) : 1, scaled ? b_scales(at).at(k) : 1);
+      first = end;
     }
     return total;
+  }
+
+  [[nodiscard]] FEWBITS_PORTABLE float joined(float sum, float part) const {
+    return row.half_partials && !cuts.in_pieces() ? step::to_half(sum + part) : sum + part;
   }
 
   FEWBITS_PORTABLE void operator()(std::uint64_t output) const {
@@ -71,13 +96,14 @@ struct MatmulBody {
     if (cuts.depth > 0) {
       const Place at{a.stored.of(output), b.stored.of(output), a.scales.of(output),
                      b.scales.of(output)};
-      sum = sum_range(at, cuts.range(0), sum);
       FEWBITS_NO_UNROLL
-      for (std::size_t index = 1; index < cuts.ranges(); ++index) {
-        sum += sum_range(at, cuts.range(index), 0);
-        if (row.half_partials && !cuts.in_pieces()) sum = step::to_half(sum);
+      for (std::size_t index = 0; index < cuts.summands(); ++index) {
+        const Summand summand = cuts.summand(index);
+        float part = sum_split(at, summand.split, index == 0 ? sum : 0);
+        if (summand.partner != 0) part = joined(part, sum_split(at, summand.partner, 0));
+        sum = index == 0 ? part : joined(sum, part);
       }
-      sum = cuts.scales_change_along_k()
+      sum = cuts.scales_change_along_k() || row.takes_scales()
                 ? scaled_sum(sum, a.tensor_scale, b.tensor_scale)
                 : scaled_sum(sum, *at.a_scales * a.tensor_scale, *at.b_scales * b.tensor_scale);
     }

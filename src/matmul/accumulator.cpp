@@ -17,9 +17,13 @@ using Kind = Accumulator::Kind;
 
 constexpr detail::Names<Kind, 3> kKindNames{
     {{"fp32", Kind::fp32}, {"exact", Kind::exact}, {"ipu", Kind::ipu}}};
-constexpr std::array<std::string_view, 9> kKeys{"promote",  "split_k",  "partials",
-                                                "rounding", "seed",     "overflow",
-                                                "bias",     "specials", "subnormals"};
+constexpr detail::Names<Accumulator::Cut, 2> kCutNames{
+    {{"contiguous", Accumulator::Cut::contiguous}, {"interleaved", Accumulator::Cut::interleaved}}};
+constexpr detail::Names<Accumulator::Reduce, 2> kReduceNames{
+    {{"ascending", Accumulator::Reduce::ascending}, {"folded", Accumulator::Reduce::folded}}};
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"promote", "split_k", "tile", "cut", "reduce", "partials", "rounding", "seed", "overflow",
+     "bias", "specials", "subnormals"});
 
 std::size_t parse_count(std::string_view text, std::string_view what) {
   return static_cast<std::size_t>(detail::parse_integer(text, what, 1, std::int64_t{1} << 40));
@@ -87,7 +91,7 @@ void set_partials(Accumulator& accumulator, std::string_view text) {
     fail("partials= is for a device; use FORMAT/N, such as fp16/16, for another narrow sum");
   }
   accumulator.partials = Format::parse(text);
-  const bool has_half = accumulator.device != Device::mi300;
+  const bool has_half = detail::has_half_partials(accumulator.device);
   if (accumulator.partials != Format::fp32() &&
       !(has_half && accumulator.partials == Format::fp16())) {
     fail("{} has no {} partials; use {}", detail::name_of(detail::kDeviceNames, accumulator.device),
@@ -95,20 +99,36 @@ void set_partials(Accumulator& accumulator, std::string_view text) {
   }
 }
 
+/// Returns false for a key that does not concern the order of the sum.
+bool set_order(Accumulator& accumulator, std::string_view key, std::string_view value) {
+  if (same_name(key, "promote")) {
+    accumulator.promote = parse_count(value, "promote");
+  } else if (same_name(key, "split_k")) {
+    accumulator.split_k = parse_count(value, "split_k");
+  } else if (same_name(key, "tile")) {
+    accumulator.tile = parse_count(value, "tile");
+  } else if (same_name(key, "cut")) {
+    accumulator.cut = detail::parse_name(kCutNames, value, "cut");
+  } else if (same_name(key, "reduce")) {
+    accumulator.reduce = detail::parse_name(kReduceNames, value, "order to reduce in");
+  } else {
+    return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Accumulator Accumulator::parse(std::string_view text) {
   detail::Spelling spelling = detail::split_spelling(text, "accumulator");
   const std::optional<std::size_t> interval = take_interval(spelling);
-  std::optional<std::size_t> promote;
-  std::optional<std::size_t> split_k;
+  Accumulator order;
+  std::string_view order_key;
   std::optional<std::string> partials;
   std::string cast_options;
   for (const auto& [key, value] : spelling.settings) {
-    if (same_name(key, "promote")) {
-      promote = parse_count(value, "promote");
-    } else if (same_name(key, "split_k")) {
-      split_k = parse_count(value, "split_k");
+    if (set_order(order, key, value)) {
+      order_key = key;
     } else if (same_name(key, "partials")) {
       partials = value;
     } else if (std::ranges::count(kKeys, key) > 0) {
@@ -132,11 +152,14 @@ Accumulator Accumulator::parse(std::string_view text) {
          quote(cast_options.substr(1)), accumulator.to_string());
   }
   if (partials) set_partials(accumulator, *partials);
-  if (accumulator.kind == Kind::exact && (promote || split_k)) {
-    fail("an exact sum has no order; remove {}=", promote ? "promote" : "split_k");
+  if (accumulator.kind == Kind::exact && !order_key.empty()) {
+    fail("an exact sum has no order; remove {}=", order_key);
   }
-  accumulator.promote = promote.value_or(0);
-  accumulator.split_k = split_k.value_or(1);
+  accumulator.promote = order.promote;
+  accumulator.split_k = order.split_k;
+  accumulator.tile = order.tile;
+  accumulator.cut = order.cut;
+  accumulator.reduce = order.reduce;
   return accumulator;
 }
 
@@ -156,6 +179,11 @@ std::string Accumulator::to_string() const {
   }
   if (promote != 0) text += fmt::format(",promote={}", promote);
   if (split_k != 1) text += fmt::format(",split_k={}", split_k);
+  if (tile != 0) text += fmt::format(",tile={}", tile);
+  if (cut != Cut::contiguous) text += fmt::format(",cut={}", detail::name_of(kCutNames, cut));
+  if (reduce != Reduce::ascending) {
+    text += fmt::format(",reduce={}", detail::name_of(kReduceNames, reduce));
+  }
   return text;
 }
 

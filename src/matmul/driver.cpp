@@ -159,8 +159,8 @@ void for_each_tile_of(const Batch& batch, const TileLimits& limits, std::size_t 
 }
 
 void multiply_rounding_often(const Engine& engine, const Accumulator& accumulator,
-                             const Batch& batch, const Addend& c, const Addend& bias,
-                             const OutputCast<float>& output) {
+                             Epilogue epilogue, const Batch& batch, const Addend& c,
+                             const Addend& bias, const OutputCast<float>& output) {
   const Summation summation(engine, accumulator, batch.product(0), batch.is_scaled());
   for_each_tile_of(batch, summation.limits(), sizeof(float), [&](const Tile& tile, void* memory) {
     auto* const sums = static_cast<float*>(memory);
@@ -171,8 +171,8 @@ void multiply_rounding_often(const Engine& engine, const Accumulator& accumulato
       const std::size_t first = first_output_of(tile, i);
       float* const row = sums + i * tile.stride;
       if (bias) bias.read(first, tile.columns.size(), bias_row, tile.stride);
-      if (bias || batch.is_scaled()) {
-        scale_and_add_bias(row, scales.rows[i], scales.columns, bias_row, tile.stride);
+      if (bias || batch.is_scaled() || epilogue == Epilogue::fused) {
+        scale_and_add_bias(epilogue, row, scales.rows[i], scales.columns, bias_row, tile.stride);
       }
       output.put(first, row, tile.columns.size());
     }
@@ -209,8 +209,8 @@ OutputSink copy_into(const Tensor& result) {
 }
 
 Multiplier::Multiplier(const Format& a, const Format& b, const Accumulator& accumulator,
-                       const NumberType& output)
-    : accumulator_(accumulator), output_(output) {
+                       const NumberType& output, Epilogue epilogue)
+    : accumulator_(accumulator), output_(output), epilogue_(epilogue) {
   using enum Accumulator::Kind;
   // `exact` tries the very draws that the output's cast will use.
   output_.rounding = with_seed(output.rounding);
@@ -219,7 +219,7 @@ Multiplier::Multiplier(const Format& a, const Format& b, const Accumulator& accu
     case fp32: engine_ = make_fp32_engine(); break;
     case rounded:
     case ipu: engine_ = make_rounded_engine(resolved.partials, resolved.step); break;
-    case device: engine_ = make_device_engine(accumulator, a, b); break;
+    case device: engine_ = make_device_engine(resolved.row); break;
     case exact:
       // The cast of a float64 would use all of the scale's digits, which no other product does.
       output_.scale = Caster(output_).scale_as<float>();
@@ -231,7 +231,12 @@ Multiplier::Multiplier(const Format& a, const Format& b, const Accumulator& accu
 void Multiplier::multiply(const StoredOperand& a, const StoredOperand& b, const Shape& shape,
                           const Addend& c, const Addend& bias, const OutputSink& sink) const {
   const Batch batch(a, b);
-  if (c && batch.is_scaled()) {
+  const Scales of_a = a.scales(0);
+  const Scales of_b = b.scales(0);
+  const std::optional<DeviceRow> with_scales =
+      block_scaled_row(accumulator_, {a.format(), of_a.format, of_a.k_block},
+                       {b.format(), of_b.format, of_b.k_block});
+  if (c && (with_scales ? of_a.tensor != 1 || of_b.tensor != 1 : batch.is_scaled())) {
     fail(
         "c starts the unscaled sum, so it needs operands whose scales are all 1; give it as the "
         "bias to add it after scaling");
@@ -239,9 +244,11 @@ void Multiplier::multiply(const StoredOperand& a, const StoredOperand& b, const 
   if (element_count(shape) == 0) return;
   if (exact_) {
     multiply_rounding_once(*exact_, batch, c, bias, {output_, shape, sink});
-  } else {
-    multiply_rounding_often(*engine_, accumulator_, batch, c, bias, {output_, shape, sink});
+    return;
   }
+  const std::unique_ptr<Engine> scaling = with_scales ? make_device_engine(*with_scales) : nullptr;
+  multiply_rounding_often(scaling ? *scaling : *engine_, accumulator_, epilogue_, batch, c, bias,
+                          {output_, shape, sink});
 }
 
 }  // namespace fewbits::detail

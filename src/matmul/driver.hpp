@@ -8,6 +8,7 @@
 #include "matmul/addend.hpp"
 #include "matmul/engine.hpp"
 #include "matmul/operand.hpp"
+#include "matmul/sum_definition.hpp"
 
 namespace fewbits::detail {
 
@@ -32,7 +33,7 @@ class Multiplier {
  public:
   /// Throws Error if the accumulator does not take these formats.
   Multiplier(const Format& a, const Format& b, const Accumulator& accumulator,
-             const NumberType& output);
+             const NumberType& output, Epilogue epilogue = Epilogue::separate);
 
   /// The operands' shapes fit each other, and give the result's `shape`.
   void multiply(const StoredOperand& a, const StoredOperand& b, const Shape& shape, const Addend& c,
@@ -41,6 +42,7 @@ class Multiplier {
  private:
   Accumulator accumulator_;
   NumberType output_;
+  Epilogue epilogue_;
   /// One of the two is set.
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<ExactEngine> exact_;

@@ -11,6 +11,7 @@
 #include "core/interrupt.hpp"
 #include "fewbits/accumulator.hpp"
 #include "fewbits/number_type.hpp"
+#include "matmul/device/device_row.hpp"
 #include "matmul/stored_matrix.hpp"
 
 namespace fewbits::detail {
@@ -55,13 +56,15 @@ class Engine {
   /// Products in one step. `split_k` cuts only between steps.
   [[nodiscard]] virtual std::size_t step_length() const = 0;
   [[nodiscard]] virtual bool uses_scales() const { return false; }
+  /// Whether its steps apply the scales of blocks along k, so that only tensor scales are left.
+  [[nodiscard]] virtual bool applies_block_scales() const { return false; }
 
   /// Runs one whole chain over the stored values at `depth`, from the first values in `sums` (c, or
   /// +0), and leaves the results there. Steps count from `depth.begin`, and the last may be short.
   /// The range has any length but 0, so the engine blocks it for the cache. A NaN may be any NaN.
   virtual void accumulate(const Tile& tile, Range depth, float* sums) const = 0;
 
-  /// sums += part, in the accumulator's precision. `part` is `split_k`'s range number `index`.
+  /// sums += part, in the accumulator's precision. `part` is, or starts with, split `index`.
   virtual void add(const Tile& tile, std::size_t index, const float* part, float* sums) const = 0;
 };
 
@@ -79,9 +82,7 @@ class ExactEngine {
                        double* results) const = 0;
 };
 
-/// Throws Error if the device has no unit for these operand formats.
-std::unique_ptr<Engine> make_device_engine(const Accumulator& accumulator, const Format& a,
-                                           const Format& b);
+std::unique_ptr<Engine> make_device_engine(const DeviceRow& row);
 
 std::unique_ptr<ExactEngine> make_exact_engine(const NumberType& output);
 

@@ -174,6 +174,7 @@ void StoredOperand::take_scales(const PlainOperand& operand, bool is_block_forma
   const std::size_t k_blocks = ceil_div(shape[k_axis], block[k_axis]);
 
   first_scales_.tensor = operand.tensor_scale;
+  first_scales_.format = operand.scale_format;
   // A block format's only block is treated like any other, so that padding k changes nothing.
   if (k_blocks > 1 || is_block_format) first_scales_.k_block = block[k_axis];
   scaled_ = operand.tensor_scale != 1 ||

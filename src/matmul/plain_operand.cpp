@@ -89,6 +89,7 @@ PlainOperand::PlainOperand(const Quantized& given) : format(summed_format(given.
   if (numbers.size() == 1) {
     block = tensor.block();
     scales = level_grid(tensor);
+    scale_format = tensor.scale_format();
     return;
   }
   // The product of the levels is the real value of a 1 in each of the finest blocks.

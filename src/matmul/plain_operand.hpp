@@ -14,7 +14,8 @@ struct PlainOperand {
 
   Format format;
   Tensor codes;
-  Tensor scales;  ///< One float32 per block, as a plain array with the rank of `codes`.
+  Tensor scales;        ///< One float32 per block, as a plain array with the rank of `codes`.
+  Format scale_format;  ///< What they were stored as, or fp32 for a product of levels.
   Shape block;
   float tensor_scale = 1;
 };

@@ -24,6 +24,10 @@ AccumulatorRoundings roundings_of(const Accumulator& accumulator, const Format& 
   NumberType step =
       row.half_partials ? Format::fp16() : Format(Format::fp32().exp(), row.result_bits);
   step.rounding = row.nearest_even ? Round::nearest_even : Round::toward_zero;
+  if (row.unit == Unit::rdna3) {
+    result.complements_terms = true;
+    step.format = Format(Format::fp32().exp(), row.result_bits, {.subnormals = false});
+  }
   if (row.unit == Unit::mma_sync) {
     // Two half steps, and then an ordinary addition.
     result.sums.push_back({resolved.step / 2, step});

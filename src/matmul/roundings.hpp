@@ -34,6 +34,9 @@ struct AccumulatorRoundings {
   /// A device first cuts each term of a step toward zero, this many bits below the largest one's
   /// leading bit.
   std::optional<int> term_bits{};
+  /// Whether it takes up to one such unit off every term, also an exact one, against the sign of
+  /// the running sum. Then not even a sum of small integers is exact.
+  bool complements_terms = false;
 };
 
 /// Throws Error if the accumulator does not take these operand formats.

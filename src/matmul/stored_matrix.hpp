@@ -70,6 +70,8 @@ struct Scales {
   std::size_t line_stride = 0;
   std::size_t k_stride = 0;
   float tensor = 1;
+  /// What `values` were stored as.
+  Format format{};
 
   [[nodiscard]] float at(std::size_t line, std::size_t k) const {
     return values[line / line_block * line_stride + k / k_block * k_stride];

@@ -27,13 +27,19 @@ void fold_piece_kernel(float* piece, float row_scale, const float* column_scales
   }
 }
 
-void scale_and_add_bias_kernel(float* sums, float row_scale, const float* column_scales,
-                               const float* bias, std::size_t count) {
+void scale_and_add_bias_kernel(Epilogue epilogue, float* sums, float row_scale,
+                               const float* column_scales, const float* bias, std::size_t count) {
   const hn::ScalableTag<float> d;
   for (std::size_t i = 0; i < count; i += hn::Lanes(d)) {
     const auto scale = hn::Mul(hn::Set(d, row_scale), hn::LoadU(d, column_scales + i));
-    auto value = hn::Mul(hn::LoadU(d, sums + i), scale);
-    if (bias != nullptr) value = hn::Add(value, hn::LoadU(d, bias + i));
+    const auto addend = bias != nullptr ? hn::LoadU(d, bias + i) : hn::Zero(d);
+    auto value = hn::LoadU(d, sums + i);
+    if (epilogue == Epilogue::fused) {
+      value = hn::MulAdd(value, scale, addend);
+    } else {
+      value = hn::Mul(value, scale);
+      if (bias != nullptr) value = hn::Add(value, addend);
+    }
     hn::StoreU(value, d, sums + i);
   }
 }
@@ -65,11 +71,16 @@ void fold_piece_definition(float* piece, float row_scale, const float* column_sc
   }
 }
 
-void scale_and_add_bias_definition(float* sums, float row_scale, const float* column_scales,
-                                   const float* bias, std::size_t count) {
+void scale_and_add_bias_definition(Epilogue epilogue, float* sums, float row_scale,
+                                   const float* column_scales, const float* bias,
+                                   std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) {
-    sums[i] = scaled_sum(sums[i], row_scale, column_scales[i]);
-    if (bias != nullptr) sums[i] += bias[i];
+    if (epilogue == Epilogue::fused) {
+      sums[i] = fused_sum(sums[i], row_scale, column_scales[i], bias != nullptr ? bias[i] : 0);
+    } else {
+      sums[i] = scaled_sum(sums[i], row_scale, column_scales[i]);
+      if (bias != nullptr) sums[i] += bias[i];
+    }
   }
 }
 
@@ -85,10 +96,10 @@ void fold_piece(float* piece, float row_scale, const float* column_scales, float
   (piece, row_scale, column_scales, total, count);
 }
 
-void scale_and_add_bias(float* sums, float row_scale, const float* column_scales, const float* bias,
-                        std::size_t count) {
+void scale_and_add_bias(Epilogue epilogue, float* sums, float row_scale, const float* column_scales,
+                        const float* bias, std::size_t count) {
   FEWBITS_DISPATCH(scale_and_add_bias_kernel, &scale_and_add_bias_definition)
-  (sums, row_scale, column_scales, bias, count);
+  (epilogue, sums, row_scale, column_scales, bias, count);
 }
 
 void copy_with_one_nan(const float* values, std::size_t count, float* out) {

@@ -35,7 +35,9 @@ struct Summation::Work {
   float* row_scales;
   float* column_scales;
   float* piece;
+  /// The sums of a split, and of its partner.
   float* part;
+  float* partner;
   float* output_scales;
 
   void read_all_scales(const Tile& tile, std::size_t k) const {
@@ -63,10 +65,13 @@ struct Summation::Work {
 Summation::Summation(const Engine& engine, const Accumulator& accumulator,
                      const Product& any_product, bool scaled)
     : engine_(engine),
-      cuts_{any_product.a.columns, accumulator.promote,          accumulator.split_k,
-            engine.step_length(),  any_product.a_scales.k_block, any_product.b_scales.k_block},
+      cuts_(DepthCuts::of(accumulator, engine.step_length(), any_product.a.columns)),
       engine_gets_scales_(scaled && engine.uses_scales()),
       engine_limits_(engine.limits()) {
+  if (!engine.applies_block_scales()) {
+    cuts_.a_k_block = any_product.a_scales.k_block;
+    cuts_.b_k_block = any_product.b_scales.k_block;
+  }
   if (cuts_.in_pieces()) {
     engine_limits_.rows = std::min(engine_limits_.rows, kRowsInPieces);
     engine_limits_.columns = std::min(engine_limits_.columns, kColumnsInPieces);
@@ -74,10 +79,14 @@ Summation::Summation(const Engine& engine, const Accumulator& accumulator,
   engine_limits_.scratch_bytes = round_up(engine_limits_.scratch_bytes, kPanelColumns);
 }
 
+std::size_t Summation::spare_sums() const {
+  return (cuts_.splits() > 1 ? 1 : 0) + (cuts_.has_pairs() ? 1 : 0);
+}
+
 TileLimits Summation::limits() const {
   TileLimits limits = engine_limits_;
   const std::size_t arrays =
-      (cuts_.in_pieces() ? 1 : 0) + (cuts_.ranges() > 1 ? 1 : 0) + (engine_gets_scales_ ? 1 : 0);
+      (cuts_.in_pieces() ? 1 : 0) + spare_sums() + (engine_gets_scales_ ? 1 : 0);
   limits.scratch_bytes +=
       (arrays * limits.rows * limits.columns + limits.columns + limits.rows) * sizeof(float);
   return limits;
@@ -89,7 +98,8 @@ Summation::PendingScales Summation::sum(Tile tile, float* sums) const {
   Work work{};
   work.piece = reinterpret_cast<float*>(tile.scratch + engine_limits_.scratch_bytes);
   work.part = work.piece + (cuts_.in_pieces() ? count : 0);
-  work.output_scales = work.part + (cuts_.ranges() > 1 ? count : 0);
+  work.partner = work.part + (cuts_.has_pairs() ? count : 0);
+  work.output_scales = work.part + spare_sums() * count;
   work.column_scales = work.output_scales + (engine_gets_scales_ ? count : 0);
   work.row_scales = work.column_scales + tile.stride;
 
@@ -98,23 +108,14 @@ Summation::PendingScales Summation::sum(Tile tile, float* sums) const {
     work.read_all_scales(tile, 0);
     multiply_out(work.row_scales, work.column_scales, tile, work.output_scales);
   }
-  for (std::size_t index = 0; index < cuts_.ranges(); ++index) {
-    const Range depth = cuts_.range(index);
-    if (index == 0) {
-      sum_range(tile, depth, work, sums);
-      continue;
-    }
-    std::fill_n(work.part, count, 0.0F);
-    sum_range(tile, depth, work, work.part);
-    if (cuts_.in_pieces()) {
-      work.set_scales(tile, 1, 1);
-      work.fold(tile, work.part, sums);
-    } else {
-      engine_.add(tile, index, work.part, sums);
-    }
+  std::fill_n(work.part, spare_sums() * count, 0.0F);
+  for (std::size_t index = 0; index < cuts_.summands(); ++index) {
+    const Summand summand = cuts_.summand(index);
+    sum_summand(tile, summand, work, index == 0 ? sums : work.part);
+    if (index > 0) join(tile, summand.split, work.part, work, sums);
   }
 
-  if (cuts_.scales_change_along_k()) {
+  if (product.a_scales.change_along_k() || product.b_scales.change_along_k()) {
     work.set_scales(tile, product.a_scales.tensor, product.b_scales.tensor);
   } else {
     work.read_all_scales(tile, 0);
@@ -122,25 +123,55 @@ Summation::PendingScales Summation::sum(Tile tile, float* sums) const {
   return {work.row_scales, work.column_scales};
 }
 
-void Summation::sum_range(const Tile& tile, Range depth, const Work& work, float* sums) const {
-  if (!cuts_.in_pieces()) {
+void Summation::sum_summand(const Tile& tile, Summand summand, const Work& work,
+                            float* sums) const {
+  sum_split(tile, cuts_.split(summand.split), work, sums);
+  if (summand.partner == 0) return;
+  sum_split(tile, cuts_.split(summand.partner), work, work.partner);
+  join(tile, summand.partner, work.partner, work, sums);
+}
+
+void Summation::join(const Tile& tile, std::size_t index, float* part, const Work& work,
+                     float* sums) const {
+  if (cuts_.in_pieces()) {
+    work.set_scales(tile, 1, 1);
+    work.fold(tile, part, sums);
+  } else {
+    engine_.add(tile, index, part, sums);
+    std::fill_n(part, tile.rows.size() * tile.stride, 0.0F);
+  }
+}
+
+void Summation::chain(const Tile& tile, const Split& split, std::size_t first, std::size_t end,
+                      float* sums) const {
+  while (first < end) {
+    const Range depth = split.places(first, end);
     engine_.accumulate(tile, depth, sums);
+    first += depth.size();
+  }
+}
+
+void Summation::sum_split(const Tile& tile, const Split& split, const Work& work,
+                          float* sums) const {
+  if (!cuts_.in_pieces() || split.size == 0) {
+    chain(tile, split, 0, split.size, sums);
     return;
   }
   const std::size_t count = tile.rows.size() * tile.stride;
   std::copy_n(sums, count, work.piece);
   std::fill_n(sums, count, kEmptyTotal);
   work.set_scales(tile, 1, 1);
-  for (std::size_t k = depth.begin; k < depth.end;) {
-    const Range piece{k, cuts_.piece_end(depth, k)};
+  for (std::size_t first = 0; first < split.size;) {
+    const std::size_t end = cuts_.piece_end(split, first);
+    const std::size_t k = split.places(first, end).begin;
     if (cuts_.scales_change_along_k() && engine_gets_scales_) {
       work.read_all_scales(tile, k);
       multiply_out(work.row_scales, work.column_scales, tile, work.output_scales);
     }
-    engine_.accumulate(tile, piece, work.piece);
+    chain(tile, split, first, end, work.piece);
     if (cuts_.scales_change_along_k()) work.read_block_scales(tile, k);
     work.fold(tile, work.piece, sums);
-    k = piece.end;
+    first = end;
   }
 }
 

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
+#include "matmul/depth_cuts.hpp"
 #include "matmul/engine.hpp"
-#include "matmul/sum_definition.hpp"
 
 namespace fewbits::detail {
 
@@ -28,7 +28,15 @@ class Summation {
  private:
   struct Work;
 
-  void sum_range(const Tile& tile, Range depth, const Work& work, float* sums) const;
+  // These start from the values in `sums`.
+  void sum_summand(const Tile& tile, Summand summand, const Work& work, float* sums) const;
+  void sum_split(const Tile& tile, const Split& split, const Work& work, float* sums) const;
+  /// One chain over the split's own products from `first` to `end`.
+  void chain(const Tile& tile, const Split& split, std::size_t first, std::size_t end,
+             float* sums) const;
+  /// Adds `part`, and leaves it +0.
+  void join(const Tile& tile, std::size_t index, float* part, const Work& work, float* sums) const;
+  [[nodiscard]] std::size_t spare_sums() const;
 
   const Engine& engine_;
   DepthCuts cuts_;

@@ -39,8 +39,11 @@ TEST(GpuMatmul, EveryDeviceAndWayToCutK) {
                                                         {"b200-mma-sync,partials=fp16", "e5m2"},
                                                         {"b200", "e4m3fn"},
                                                         {"mi300", "fp16"},
+                                                        {"rdna3", "bf16"},
                                                         {"mi300", "f143"}}) {
-    for (const char* cuts : {"", ",promote=64", ",split_k=3", ",promote=32,split_k=2"}) {
+    for (const char* cuts : {"", ",promote=64", ",split_k=3", ",promote=32,split_k=2",
+                             ",split_k=5,tile=32,reduce=folded",
+                             ",promote=64,split_k=4,tile=32,cut=interleaved,reduce=folded"}) {
       expect_same_product(a, b, {.operands = operands, .accumulate = device + cuts});
       expect_same_product(
           a, b, {.c = c, .bias = bias, .operands = operands, .accumulate = device + cuts});
@@ -57,15 +60,18 @@ TEST(GpuMatmul, ScalesAndOutputs) {
                                  "e4m3fn@auto",
                                  "e4m3fn@auto-row",
                                  "mxfp4",
+                                 {"mxfp8-e5m2", "mxfp4"},
                                  "nvfp4",
                                  {"nvfp4", "mxfp8-e4m3"},
                                  {"mxfp6-e2m3", "e4m3fn@0.7"},
                                  {"e4m3fn@auto-row", "mxfp4"},
                                  "e4m3fn,rounding=stochastic,seed=1"}) {
-    for (const char* accumulate : {"fp32", "b200", "b200,split_k=2,promote=64"}) {
+    for (const char* accumulate : {"fp32", "b200", "b200,split_k=2,promote=64",
+                                   "b200,split_k=3,cut=interleaved", "b200,promote=48"}) {
       expect_same_product(a, b, {.bias = bias, .operands = operands, .accumulate = accumulate});
     }
   }
+  expect_same_product(a, b, {.c = bias, .operands = "mxfp4", .accumulate = "b200"});
   for (const char* operands : {"mxint8", "int8@auto-row", "int4,group=32", "nvfp4,block=16x16"}) {
     expect_same_product(a, b, {.operands = operands});
   }

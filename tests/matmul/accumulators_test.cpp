@@ -89,7 +89,10 @@ TEST(AccumulatorText, HasOneSpellingThatParsesBack) {
            {"ipu,seed=7,rounding=stochastic", "ipu,rounding=stochastic,seed=7"},
            {"H100_mma_sync,partials=half", "h100-mma-sync,partials=fp16"},
            {"a100,partials=fp32,split_k=1", "a100"},
-           {"h100,split-k=4,promote=128", "h100,promote=128,split_k=4"}}) {
+           {"h100,split-k=4,promote=128", "h100,promote=128,split_k=4"},
+           {"rdna3,cut=contiguous,reduce=ascending", "rdna3"},
+           {"ada,reduce=folded,cut=interleaved,tile=64,split_k=5",
+            "ada,split_k=5,tile=64,cut=interleaved,reduce=folded"}}) {
     EXPECT_EQ(Accumulator(text).to_string(), spelled);
     EXPECT_EQ(Accumulator(spelled).to_string(), spelled);
   }
@@ -109,6 +112,9 @@ TEST(AccumulatorText, NamesTheCauseOfAnError) {
            {"h100,rounding=up", "does not apply to h100"},
            {"h100,partials=bf16", "fp32 or fp16"},
            {"mi300,partials=fp16", "use fp32"},
+           {"rdna3,partials=fp16", "use fp32"},
+           {"ada,cut=interleave", "interleaved"},
+           {"exact,tile=64", "remove tile"},
            {"h100,promot=128", "promote"},
            {"fp32,split_k=0", "split_k must be"},
            {"exact,promote=128", "remove promote"}}) {
@@ -187,7 +193,7 @@ TEST(Devices, KernelsFollowTheDefinitionOnEveryRow) {
       }
     }
   }
-  EXPECT_EQ(rows, 49);
+  EXPECT_EQ(rows, 51);
 }
 
 TEST(Devices, KernelsFollowTheDefinitionOnLongSumsAndAcrossTiles) {
@@ -200,12 +206,40 @@ TEST(Devices, KernelsFollowTheDefinitionOnLongSumsAndAcrossTiles) {
                                                         {"b200", "e5m2"},
                                                         {"b200-mma-sync", "e4m3fn"},
                                                         {"mi300", "fp16"},
+                                                        {"rdna3", "bf16"},
                                                         {"mi300", "e5m2fnuz"}}) {
     const Format format = Format::parse(type);
     check_device(random, name, format, format, kMixes[1], {7, 4099, 5});
     check_device(random, name, format, format, kMixes[3], {2, 3001, 17});
     check_device(random, name, format, format, kMixes[0], {197, 33, 3});
     check_device(random, name, format, format, kMixes[0], {2, 33, 531});
+  }
+}
+
+TEST(Devices, KernelsFollowTheDefinitionWithBlockScales) {
+  std::mt19937 random(8);
+  for (const auto& [a_type, b_type] :
+       std::vector<std::pair<const char*, const char*>>{{"mxfp8-e5m2", "mxfp8-e4m3"},
+                                                        {"mxfp6-e2m3", "mxfp4"},
+                                                        {"mxfp4", "mxfp4"},
+                                                        {"nvfp4", "nvfp4"}}) {
+    const auto check = [&, types = OperandTypes(a_type, b_type)](const Mix& mix, const Size& size) {
+      const auto [m, k, n] = size;
+      const Values a = draw(random, mix, m * k);
+      const Values b = draw(random, mix, k * n);
+      Values first;
+      test::for_each_isa([&, shape = size] {
+        const Tensor result =
+            matmul(TensorView(a, {shape.m, shape.k}), TensorView(b, {shape.k, shape.n}),
+                   {.operands = types, .accumulate = "b200"});
+        if (first.empty())
+          first.assign(result.values<float>().begin(), result.values<float>().end());
+        EXPECT_TRUE(same_values(result, first)) << types.a.to_string() << ", " << mix.name;
+      });
+    };
+    for (const Mix& mix : kMixes) check(mix, {13, 1 + random() % 600, 1 + random() % 40});
+    check(kMixes[3], {197, 70, 3});
+    check(kMixes[3], {2, 70, 531});
   }
 }
 

@@ -29,6 +29,7 @@ TEST(Roundings, DescribeEachKindOfAccumulator) {
   EXPECT_EQ(described("h100-mma-sync", "e5m2"),
             "cut 25; fp32,rounding=toward-zero / 16; fp32 / 32; ");
   EXPECT_EQ(described("mi300", "bf16"), "cut 24; fp32 / 8; ");
+  EXPECT_EQ(described("rdna3", "fp16"), "cut 24; e8m23,subnormals=off / 2; ");
 }
 
 }  // namespace

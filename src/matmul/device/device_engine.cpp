@@ -2,7 +2,6 @@
 #include <functional>
 
 #include "matmul/device/device_kernel.hpp"
-#include "matmul/device/devices.hpp"
 #include "matmul/engine.hpp"
 #include "tensor/layout.hpp"
 
@@ -13,10 +12,68 @@ constexpr std::size_t kDepth = DeviceBlock::kDepth;
 constexpr std::size_t kMostRows = 192;
 constexpr std::size_t kMostColumns = 512;
 
+constexpr std::size_t kGroups = DeviceBlock::kGroups;
+
+template <std::size_t kCount>
+struct GroupMemory {
+  std::array<float, kCount> scales;
+  std::array<std::int32_t, kCount> labels;
+  std::array<float, kCount> significands;
+  std::array<std::int32_t, kCount> nonzero;
+
+  GroupArrays arrays() {
+    return {scales.data(), labels.data(), significands.data(), nonzero.data()};
+  }
+};
+
+/// Where the groups of a's rows, or of b's columns, lie in a block's arrays.
+struct GroupLayout {
+  std::size_t line_values;
+  std::size_t k_values;
+  std::size_t line_groups;
+  std::size_t k_groups;
+};
+constexpr GroupLayout kGroupsOfA{kDepth, 1, kGroups, 1};
+constexpr GroupLayout kGroupsOfB{1, kPanelColumns, 1, kPanelColumns};
+
+/// Describes the groups of `count` lines. Those beyond the operand's `lines` and `depth` are empty.
+template <const GroupLayout& kLayout>
+void describe_groups(const DeviceRow& row, const Scales& scales, Range lines, std::size_t count,
+                     Range depth, const float* values, const GroupArrays& out) {
+  const std::size_t padded = round_up(depth.size(), static_cast<std::size_t>(row.length));
+  for (std::size_t k = 0; k < padded; k += kGroupLength) {
+    const std::size_t block = (depth.begin + k) / scales.k_block;
+    for (std::size_t line = 0; line < count; ++line) {
+      const std::size_t at = line * kLayout.line_groups + k / kGroupLength * kLayout.k_groups;
+      const float scale =
+          line < lines.size() && k < depth.size()
+              ? scales.values[(lines.begin + line) * scales.line_stride + block * scales.k_stride]
+              : 0;
+      const int label = step::label(scale, row.scale_min_exponent);
+      const bool is_nan = std::isnan(scale);
+      out.scales[at] = scale;
+      out.labels[at] = is_nan ? kSpecialLabel : (scale == 0 ? kZeroLabel : label);
+      out.significands[at] =
+          is_nan ? scale : static_cast<float>(scale * step::power_of_two(-label));
+    }
+    if (row.unit != Unit::fp4_groups) continue;
+    for (std::size_t line = 0; line < count; ++line) {
+      const float* const group = values + line * kLayout.line_values + k * kLayout.k_values;
+      std::int32_t nonzero = 0;
+      for (std::size_t i = 0; i < kGroupLength; ++i) {
+        nonzero |= static_cast<std::int32_t>(group[i * kLayout.k_values] != 0) << i;
+      }
+      out.nonzero[line * kLayout.line_groups + k / kGroupLength * kLayout.k_groups] = nonzero;
+    }
+  }
+}
+
 struct Scratch {
   std::array<float, kDepth * kPanelColumns> b;
   std::array<std::int32_t, kDepth / 2 * kPanelColumns> b_labels;
   std::array<float, kMostRows * kDepth> a;
+  GroupMemory<kMostRows * kGroups> a_groups;
+  GroupMemory<kGroups * kPanelColumns> b_groups;
 };
 
 class DeviceEngine final : public Engine {
@@ -30,6 +87,8 @@ class DeviceEngine final : public Engine {
   [[nodiscard]] std::size_t step_length() const override {
     return static_cast<std::size_t>(row_.length);
   }
+
+  [[nodiscard]] bool applies_block_scales() const override { return row_.takes_scales(); }
 
   void accumulate(const Tile& tile, Range depth, float* sums) const override {
     round_partials(tile, sums);
@@ -48,23 +107,40 @@ class DeviceEngine final : public Engine {
     if (row_.half_partials) round_half_partials(sums, tile.rows.size() * tile.stride);
   }
 
+  void read(const StoredMatrix& matrix, Range rows, Range columns, float* out,
+            std::size_t stride) const {
+    widen(matrix, rows, columns, out, stride);
+    if (row_.unit != Unit::rdna3 || matrix.format != Format::bf16()) return;
+    for (std::size_t i = 0; i < rows.size(); ++i, out += stride) {
+      std::transform(out, out + columns.size(), out, [](float x) { return step::flushed(x); });
+    }
+  }
+
   void accumulate_block(const Tile& tile, Range depth, float* sums) const {
     Scratch& scratch = *new (tile.scratch) Scratch;
     float* a = scratch.a.data();
     float* b = scratch.b.data();
     const std::size_t padded = round_up(depth.size(), step_length());
-    widen(tile.product->a, tile.rows, depth, a, kDepth);
+    read(tile.product->a, tile.rows, depth, a, kDepth);
     for (std::size_t i = 0; i < tile.rows.size(); ++i) {
       std::fill(a + i * kDepth + depth.size(), a + i * kDepth + round_up(padded, kLongestStep),
                 0.0F);
+    }
+    if (row_.takes_scales()) {
+      describe_groups<kGroupsOfA>(row_, tile.product->a_scales, tile.rows, tile.rows.size(), depth,
+                                  a, scratch.a_groups.arrays());
     }
     std::fill(b + depth.size() * kPanelColumns, b + padded * kPanelColumns, 0.0F);
     for (std::size_t j = 0; j < tile.columns.size(); j += kPanelColumns) {
       check_interrupt();
       const std::size_t first = tile.columns.begin + j;
       const std::size_t columns = std::min(kPanelColumns, tile.columns.size() - j);
-      widen(tile.product->b, depth, {first, first + round_up(columns, DeviceBlock::kColumnUnit)}, b,
-            kPanelColumns);
+      const std::size_t width = round_up(columns, DeviceBlock::kColumnUnit);
+      read(tile.product->b, depth, {first, first + width}, b, kPanelColumns);
+      if (row_.takes_scales()) {
+        describe_groups<kGroupsOfB>(row_, tile.product->b_scales, {first, first + columns}, width,
+                                    depth, b, scratch.b_groups.arrays());
+      }
       run_device_steps(row_, {.rows = tile.rows.size(),
                               .columns = columns,
                               .depth = padded,
@@ -72,7 +148,9 @@ class DeviceEngine final : public Engine {
                               .b = b,
                               .b_labels = scratch.b_labels.data(),
                               .sums = sums + j,
-                              .stride = tile.stride});
+                              .stride = tile.stride,
+                              .a_groups = scratch.a_groups.arrays(),
+                              .b_groups = scratch.b_groups.arrays()});
     }
   }
 
@@ -81,9 +159,8 @@ class DeviceEngine final : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> make_device_engine(const Accumulator& accumulator, const Format& a,
-                                           const Format& b) {
-  return std::make_unique<DeviceEngine>(resolve(accumulator, a, b).row);
+std::unique_ptr<Engine> make_device_engine(const DeviceRow& row) {
+  return std::make_unique<DeviceEngine>(row);
 }
 
 }  // namespace fewbits::detail

@@ -10,6 +10,7 @@
 
 #if FEWBITS_VECTOR_TARGET
 #include "matmul/device/device_step-inl.hpp"
+#include "matmul/device/fp4_groups-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
@@ -41,8 +42,10 @@ void label_a(const DeviceRow& row, const float* a, std::size_t depth, std::int16
 }
 
 /// Stores one row's results of a step, with the definition's in the lanes that are in doubt.
-HWY_NOINLINE void store_mended(const DeviceRow& row, const float* a, const float* b, Floats results,
+HWY_NOINLINE void store_mended(const DeviceRow& row, const StepLanes<1>& lanes, Floats results,
                                Ints doubt, float* sums) {
+  const float* const a = lanes.a;
+  const float* const b = lanes.b;
   const Floats before = hn::Load(kFloats, sums);
   const auto length = static_cast<std::size_t>(row.length);
   // Once a sum is special, every later step is in doubt, so that case is kept quick.
@@ -54,6 +57,14 @@ HWY_NOINLINE void store_mended(const DeviceRow& row, const float* a, const float
     plain = row.unit == Unit::mi300 ? hn::Add(hn::Mul(of_a, of_b), plain)
                                     : hn::MulAdd(of_a, of_b, plain);
   }
+  const float* a_scale = nullptr;
+  const float* b_scales = nullptr;
+  if (row.takes_scales()) {
+    a_scale = lanes.block->a_groups.scales + lanes.a_group;
+    b_scales = lanes.block->b_groups.scales + lanes.b_group;
+    // Of a scale, only a NaN can change an infinite sum.
+    plain = hn::MulAdd(hn::Load(kFloats, b_scales), hn::Set(kFloats, *a_scale * 0), plain);
+  }
   const auto decided = hn::Or(hn::IsNaN(before), hn::And(hn::IsInf(before), hn::IsInf(plain)));
   const auto settled = row.unit == Unit::mma_sync ? hn::IsNaN(before) : decided;
   hn::Store(hn::IfThenElse(settled, before, results), kFloats, sums);
@@ -64,7 +75,10 @@ HWY_NOINLINE void store_mended(const DeviceRow& row, const float* a, const float
   for (auto lane = hn::FindFirstTrue(kInts, open); lane >= 0;
        lane = hn::FindFirstTrue(kInts, open)) {
     const auto j = static_cast<std::size_t>(lane);
-    sums[j] = device_step(row, {a, 1, b + j, kPanelColumns, length}, c[j]);
+    const Products products{a, 1, b + j, kPanelColumns, length};
+    sums[j] = a_scale != nullptr
+                  ? step::mx(row, {products, {a_scale, 0, length}, {b_scales + j, 0, length}}, c[j])
+                  : device_step(row, products, c[j]);
     open = hn::AndNot(hn::FirstN(kInts, j + 1), open);
   }
 }
@@ -85,8 +99,10 @@ HWY_INLINE void run_step(const DeviceRow& row, const StepLanes<kRows>& lanes, fl
   FEWBITS_UNROLL
   for (std::size_t r = 0; r < kRows; ++r) c[r] = hn::Load(kFloats, sums + r * stride);
   Ints doubt = ints(0);
-  if constexpr (kUnit == Unit::nvidia) {
-    lanes.template nvidia<kHalf, 1>(row, 0, c, doubt);
+  if constexpr (kUnit == Unit::nvidia || kUnit == Unit::mx) {
+    lanes.template nvidia<kHalf, 1, kUnit == Unit::mx>(row, 0, c, doubt);
+  } else if constexpr (kUnit == Unit::rdna3) {
+    lanes.rdna3(row, c, doubt);
   } else if constexpr (kUnit == Unit::mma_sync) {
     lanes.template mma_sync<kHalf>(row, c, doubt);
   } else {
@@ -96,18 +112,18 @@ HWY_INLINE void run_step(const DeviceRow& row, const StepLanes<kRows>& lanes, fl
     FEWBITS_UNROLL
     for (std::size_t r = 0; r < kRows; ++r) hn::Store(c[r], kFloats, sums + r * stride);
   } else if constexpr (kRows == 1) {
-    store_mended(row, lanes.a, lanes.b, c[0], doubt, sums);
+    store_mended(row, lanes, c[0], doubt, sums);
   } else {
     for (std::size_t r = 0; r < kRows; ++r) {
-      run_step_on_row<kUnit, kHalf>(
-          row, {lanes.a + r * kDepth, lanes.a_labels + r * kDepth, lanes.b, lanes.b_labels},
-          sums + r * stride);
+      run_step_on_row<kUnit, kHalf>(row, lanes.row_alone(r), sums + r * stride);
     }
   }
 }
 
 template <Unit kUnit, bool kHalf, std::size_t kRows>
-void run_rows(const DeviceRow& row, const DeviceBlock block, std::size_t first_row) {
+void run_rows(const DeviceRow& row, const DeviceBlock& whole, std::size_t first_row) {
+  // Stores cannot change a copy, so it stays in registers.
+  const DeviceBlock block = whole;
   const float* a = block.a + first_row * kDepth;
   HWY_ALIGN std::array<std::int16_t, kRows * kDepth> a_labels;
   for (std::size_t r = 0; r < kRows; ++r) {
@@ -115,8 +131,13 @@ void run_rows(const DeviceRow& row, const DeviceBlock block, std::size_t first_r
   }
   for (std::size_t k = 0; k < block.depth; k += static_cast<std::size_t>(row.length)) {
     for (std::size_t j = 0; j < block.columns; j += kLanes) {
-      const StepLanes<kRows> lanes{a + k, &a_labels[k], block.b + k * kPanelColumns + j,
-                                   block.b_labels + k / 2 * kPanelColumns + j};
+      const StepLanes<kRows> lanes{a + k,
+                                   &a_labels[k],
+                                   block.b + k * kPanelColumns + j,
+                                   block.b_labels + k / 2 * kPanelColumns + j,
+                                   &whole,
+                                   first_row * DeviceBlock::kGroups + k / kGroupLength,
+                                   k / kGroupLength * kPanelColumns + j};
       float* sums = block.sums + first_row * block.stride + j;
       if constexpr (kRows == 1) {
         run_step_on_row<kUnit, kHalf>(row, lanes, sums);
@@ -150,6 +171,9 @@ void device_steps_kernel(const DeviceRow& row, const DeviceBlock& block) {
       break;
     case Unit::mi300: run<Unit::mi300>(row, block); break;
     case Unit::mi300_fp8: run<Unit::mi300_fp8>(row, block); break;
+    case Unit::rdna3: run<Unit::rdna3>(row, block); break;
+    case Unit::mx: run<Unit::mx>(row, block); break;
+    case Unit::fp4_groups: device::run_fp4_groups(row, block); break;
   }
 }
 
@@ -173,7 +197,9 @@ void device_steps_definition(const DeviceRow& row, const DeviceBlock& block) {
     for (std::size_t j = 0; j < block.columns; ++j) {
       float& sum = block.sums[i * block.stride + j];
       const float* a = block.a + i * DeviceBlock::kDepth;
-      sum = device_chain(row, {a, 1, block.b + j, kPanelColumns, block.depth}, sum);
+      sum = row.takes_scales()
+                ? scaled_chain(row, block.products(i, j), sum)
+                : device_chain(row, {a, 1, block.b + j, kPanelColumns, block.depth}, sum);
     }
   }
 }

@@ -11,7 +11,7 @@
 #include <hwy/highway.h>
 
 #include "core/highway-inl.hpp"
-#include "matmul/device/device_step.hpp"
+#include "matmul/device/device_kernel.hpp"
 #include "matmul/widen-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,9 +25,6 @@ using Ints = hn::Vec<decltype(kInts)>;
 using Shorts = hn::Vec<decltype(kShorts)>;
 constexpr std::size_t kLanes = hn::MaxLanes(kFloats);
 
-// Adding two of these labels stays within 16 bits, and a special operand outweighs a zero.
-constexpr int kZeroLabel = -4000;
-constexpr int kSpecialLabel = 10000;
 // Between these labels, nothing that counts overflows or underflows in float32.
 constexpr int kLeastLabel = -94;
 constexpr int kGreatestLabel = 100;
@@ -36,6 +33,12 @@ HWY_INLINE Ints ints(int value) { return hn::Set(kInts, value); }
 
 HWY_INLINE Floats power_of_two(Ints exponent) {
   return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Add(exponent, ints(127))));
+}
+
+/// Of a normal power of two of either sign.
+HWY_INLINE Floats inverse(Floats power) {
+  const hn::RebindToUnsigned<decltype(kInts)> words;
+  return hn::BitCast(kFloats, hn::Sub(hn::Set(words, 254U << 23), hn::BitCast(words, power)));
 }
 
 /// Infinities and NaNs give 128.
@@ -50,12 +53,16 @@ HWY_INLINE Ints operand_label(Floats x, int least) {
   return hn::IfThenElse(hn::Eq(plain, ints(128)), ints(kSpecialLabel), plain);
 }
 
+HWY_INLINE Ints clamped(Ints label) {
+  return hn::Min(hn::Max(label, ints(kLeastLabel)), ints(kGreatestLabel));
+}
+
 /// The label to compute with. Lanes where it is out of range become nonzero in `doubt`.
 HWY_INLINE Ints usable(Ints label, Ints& doubt) {
-  const Ints clamped = hn::Min(hn::Max(label, ints(kLeastLabel)), ints(kGreatestLabel));
+  const Ints inside = clamped(label);
   const auto nonzero = hn::Gt(label, ints(kZeroLabel / 2));
-  doubt = hn::Or(doubt, hn::IfThenElseZero(nonzero, hn::Xor(clamped, label)));
-  return clamped;
+  doubt = hn::Or(doubt, hn::IfThenElseZero(nonzero, hn::Xor(inside, label)));
+  return inside;
 }
 
 HWY_INLINE Ints cut(Floats x, Floats scale) { return convert_in_range(kInts, hn::Mul(x, scale)); }

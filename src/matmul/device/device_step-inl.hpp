@@ -33,6 +33,26 @@ struct StepLanes {
   const std::int16_t* a_labels;
   const float* b;
   const std::int32_t* b_labels;
+  /// The places of the step's first groups in the block's `GroupArrays`.
+  const DeviceBlock* block;
+  std::size_t a_group;
+  std::size_t b_group;
+
+  [[nodiscard]] HWY_INLINE StepLanes<1> row_alone(std::size_t r) const {
+    return {a + r * kDepth,
+            a_labels + r * kDepth,
+            b,
+            b_labels,
+            block,
+            a_group + r * DeviceBlock::kGroups,
+            b_group};
+  }
+
+  /// The sum of the labels of the two scales.
+  [[nodiscard]] HWY_INLINE Ints scale_label(std::size_t r) const {
+    return hn::Add(ints(block->a_groups.labels[a_group + r * DeviceBlock::kGroups]),
+                   hn::Load(kInts, block->b_groups.labels + b_group));
+  }
 
   [[nodiscard]] HWY_INLINE Shorts label_pair(std::size_t r, std::size_t k) const {
     std::int32_t of_a = 0;
@@ -89,29 +109,38 @@ struct StepLanes {
     return sums;
   }
 
-  /// `step::nvidia` on every `kEvery`-th pair of products from `first` on.
-  template <bool kHalf, std::size_t kEvery>
+  /// `step::nvidia` on every `kEvery`-th pair of products from `first` on, or `step::mx`.
+  template <bool kHalf, std::size_t kEvery, bool kScaled = false>
   HWY_INLINE void nvidia(const DeviceRow& row, std::size_t first, PerRow<Floats>& c,
                          Ints& doubt) const {
     const auto end = static_cast<std::size_t>(row.length);
     const PerRow<Ints> pairs = label_pairs<kEvery>(first, end);
+    // What turns c, and a product, into units of 2^(E - F).
     PerRow<Floats> scales;
+    PerRow<Floats> product_scales;
     FEWBITS_UNROLL
     for (std::size_t r = 0; r < kRows; ++r) {
       const int least = kHalf ? step::kHalfMinExponent : step::kFloatMinExponent;
-      Ints top = hn::Max(larger_half(pairs[r]), label(c[r], least));
+      const Ints shift = kScaled ? scale_label(r) : ints(0);
+      Ints top = hn::Max(hn::Add(larger_half(pairs[r]), shift), label(c[r], least));
       // The floors of fp32 partials lie below the usable labels.
       if constexpr (kHalf) top = hn::Max(top, ints(row.floor));
-      scales[r] = power_of_two(hn::Sub(ints(row.fraction_bits), usable(top, doubt)));
+      top = usable(top, doubt);
+      scales[r] = product_scales[r] = power_of_two(hn::Sub(ints(row.fraction_bits), top));
+      if constexpr (kScaled) {
+        // Beyond the usable labels, every product is zero or is cut to zero.
+        product_scales[r] =
+            power_of_two(hn::Sub(ints(row.fraction_bits), clamped(hn::Sub(top, shift))));
+      }
     }
     // 16 products fit 32 bits, and so do 16 FP8 products with c.
     const std::size_t middle = std::min(end, 16 * kEvery);
-    const PerRow<Ints> early = sum_of_cuts<2, 2 * kEvery>(first, middle, scales);
+    const PerRow<Ints> early = sum_of_cuts<2, 2 * kEvery>(first, middle, product_scales);
     PerRow<Ints> rest;
     FEWBITS_UNROLL
     for (std::size_t r = 0; r < kRows; ++r) rest[r] = cut(c[r], scales[r]);
     if (kEvery == 1 && middle < end) {
-      const PerRow<Ints> late = sum_of_cuts<2, 2>(middle, end, scales);
+      const PerRow<Ints> late = sum_of_cuts<2, 2>(middle, end, product_scales);
       FEWBITS_UNROLL
       for (std::size_t r = 0; r < kRows; ++r) rest[r] = hn::Add(rest[r], late[r]);
     }
@@ -120,8 +149,7 @@ struct StepLanes {
       const Ints sum = hn::Add(early[r], rest[r]);
       const Ints overflow = hn::And(hn::Xor(sum, early[r]), hn::Xor(sum, rest[r]));
       doubt = hn::Or(doubt, hn::ShiftRight<31>(overflow));
-      const Floats unit =
-          hn::BitCast(kFloats, hn::Sub(ints(254 << 23), hn::BitCast(kInts, scales[r])));
+      const Floats unit = inverse(scales[r]);
       if constexpr (kHalf) {
         c[r] = to_half(hn::Mul(to_float_sticky(sum), unit));
       } else {
@@ -140,6 +168,30 @@ struct StepLanes {
     FEWBITS_UNROLL
     for (std::size_t r = 0; r < kRows; ++r) {
       c[r] = kHalf ? to_half(hn::Add(c[r], sums[r])) : hn::Add(c[r], sums[r]);
+    }
+  }
+
+  /// `step::rdna3`, on operands that are flushed already.
+  HWY_INLINE void rdna3(const DeviceRow& row, PerRow<Floats>& c, Ints& doubt) const {
+    const Ints bits = ints(row.fraction_bits + step::kRdna3GuardBits);
+    FEWBITS_UNROLL
+    for (std::size_t r = 0; r < kRows; ++r) {
+      const Ints of_products = larger_half(hn::BitCast(kInts, label_pair(r, 0)));
+      const Ints top = hn::Max(hn::Add(of_products, ints(step::kRdna3GuardBits)),
+                               label(c[r], step::kFloatMinExponent));
+      // With c's sign in the scale, the terms that oppose c are the negative ones.
+      const Floats scale = hn::CopySignToAbs(power_of_two(hn::Sub(bits, usable(top, doubt))), c[r]);
+      Ints total = cut(c[r], scale);
+      FEWBITS_UNROLL
+      for (std::size_t k = 0; k < 2; ++k) {
+        const Floats product =
+            hn::Mul(hn::Load(kFloats, b + k * kPanelColumns), hn::Set(kFloats, a[r * kDepth + k]));
+        const Floats term = hn::Mul(product, scale);
+        total = hn::Add(total, hn::Add(convert_in_range(kInts, term),
+                                       hn::ShiftRight<31>(hn::BitCast(kInts, term))));
+      }
+      total = hn::IfThenElseZero(hn::Gt(top, ints(kZeroLabel / 2)), total);
+      c[r] = hn::MulAdd(hn::ConvertTo(kFloats, total), inverse(scale), hn::Zero(kFloats));
     }
   }
 

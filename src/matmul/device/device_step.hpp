@@ -2,6 +2,7 @@
 
 // The definition of a device's step. Every intermediate value is exact in float64.
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstddef>
@@ -19,6 +20,15 @@ struct Products {
   const float* b;
   std::size_t b_stride;
   std::size_t count;
+  /// A power of two that multiplies each, or NaN.
+  double scale = 1;
+
+  /// At most `most` of them, from `first` on.
+  [[nodiscard]] FEWBITS_PORTABLE Products part(std::size_t first, std::size_t most) const {
+    const std::size_t left = count - first;
+    return {a + first * a_stride, a_stride, b + first * b_stride, b_stride,
+            left < most ? left : most};
+  }
 };
 
 namespace step {
@@ -29,6 +39,8 @@ inline constexpr int kHalfMan = 10;
 /// mi300 keeps this many bits of the products' sum below the larger label, and then one fewer below
 /// the total's leading bit.
 inline constexpr int kMi300SumBits = 32;
+/// Below c, rdna3 keeps this many bits more than below a product.
+inline constexpr int kRdna3GuardBits = 2;
 
 /// Sets of places in a step: bit k stands for product k.
 inline constexpr std::uint32_t kAllPlaces = 0xFFFFFFFF;
@@ -74,7 +86,8 @@ FEWBITS_PORTABLE float to_half(double x) {
 }
 
 FEWBITS_PORTABLE double product(const Products& products, std::size_t k) {
-  return static_cast<double>(products.a[k * products.a_stride]) * products.b[k * products.b_stride];
+  return static_cast<double>(products.a[k * products.a_stride]) *
+         products.b[k * products.b_stride] * products.scale;
 }
 
 /// A sum that is finite unless a NaN or an infinity decides the step, and is then the result.
@@ -91,7 +104,8 @@ FEWBITS_PORTABLE int largest_label(const DeviceRow& row, const Products& product
   for (std::size_t k = 0; k < products.count; ++k) {
     if ((places >> k & 1) == 0 || product(products, k) == 0) continue;
     least = larger(least, label(products.a[k * products.a_stride], row.a_min_exponent) +
-                              label(products.b[k * products.b_stride], row.b_min_exponent));
+                              label(products.b[k * products.b_stride], row.b_min_exponent) +
+                              label(products.scale, kNoFloor));
   }
   return least;
 }
@@ -104,6 +118,11 @@ FEWBITS_PORTABLE double sum_of_cuts(const Products& products, std::uint32_t plac
   return sum;
 }
 
+/// Toward zero, to `man` fraction bits and float32's range. Zero is +0.
+FEWBITS_PORTABLE float truncated(double sum, int man) {
+  return infinite_from(0x1p128, cut(sum, label(sum, kFloatMinExponent) - man));
+}
+
 FEWBITS_PORTABLE float nvidia(const DeviceRow& row, const Products& products, std::uint32_t places,
                               float c) {
   const double special = plain_sum(products, places, c);
@@ -113,8 +132,7 @@ FEWBITS_PORTABLE float nvidia(const DeviceRow& row, const Products& products, st
   if (c != 0) top = larger(top, label(c, row.half_partials ? kHalfMinExponent : kFloatMinExponent));
   const int grid = top - row.fraction_bits;
   const double sum = sum_of_cuts(products, places, grid) + cut(c, grid);
-  if (row.half_partials) return to_half(sum);
-  return infinite_from(0x1p128, cut(sum, label(sum, kFloatMinExponent) - row.result_bits));
+  return row.half_partials ? to_half(sum) : truncated(sum, row.result_bits);
 }
 
 FEWBITS_PORTABLE float mma_sync(const DeviceRow& row, const Products& products, float c) {
@@ -147,6 +165,35 @@ FEWBITS_PORTABLE float mi300(const DeviceRow& row, const Products& products, flo
   return infinite_from(0x1p128, round_nearest_even(kept, row.result_bits, kFloatMinExponent));
 }
 
+/// Subnormal floats become zeros of their sign. An fp16's subnormals are normal floats.
+FEWBITS_PORTABLE float flushed(float x) { return std::fabs(x) < 0x1p-126F ? x * 0 : x; }
+
+FEWBITS_PORTABLE float rdna3(const DeviceRow& row, const Products& given, float c) {
+  // A short step is padded with +0, which counts here like any other term.
+  std::array<float, 2> a{};
+  std::array<float, 2> b{};
+  for (std::size_t k = 0; k < given.count; ++k) {
+    a[k] = flushed(given.a[k * given.a_stride]);
+    b[k] = flushed(given.b[k * given.b_stride]);
+  }
+  const Products products{a.data(), 1, b.data(), 1, 2};
+  c = flushed(c);
+  const double special = plain_sum(products, kAllPlaces, c);
+  if (!std::isfinite(special)) return static_cast<float>(special);
+
+  const int products_top = largest_label(row, products, kAllPlaces, kNoFloor);
+  if (products_top == kNoFloor && c == 0) return 0;
+  const int grid = larger(products_top, label(c, kNoFloor) - kRdna3GuardBits) - row.fraction_bits;
+  double total = cut(std::fabs(c), grid);
+  for (std::size_t k = 0; k < products.count; ++k) {
+    const double term = product(products, k);
+    const double kept = cut(std::fabs(term), grid);
+    total += std::signbit(term) == std::signbit(c) ? kept : -kept - power_of_two(grid);
+  }
+  const double result = round_nearest_even(std::signbit(c) ? -total : total, row.result_bits, grid);
+  return std::fabs(result) < 0x1p-126 ? 0 : infinite_from(0x1p128, result);
+}
+
 }  // namespace step
 
 /// c plus at most `row.length` products. With fp16 partials, c must be an fp16 value. A NaN result
@@ -154,6 +201,7 @@ FEWBITS_PORTABLE float mi300(const DeviceRow& row, const Products& products, flo
 FEWBITS_PORTABLE float device_step(const DeviceRow& row, const Products& products, float c) {
   if (row.unit == Unit::nvidia) return step::nvidia(row, products, step::kAllPlaces, c);
   if (row.unit == Unit::mma_sync) return step::mma_sync(row, products, c);
+  if (row.unit == Unit::rdna3) return step::rdna3(row, products, c);
   return step::mi300(row, products, c);
 }
 
@@ -162,12 +210,7 @@ FEWBITS_PORTABLE float device_chain(const DeviceRow& row, const Products& produc
   const auto length = static_cast<std::size_t>(row.length);
   float sum = row.half_partials ? step::to_half(c) : c;
   for (std::size_t k = 0; k < products.count; k += length) {
-    const std::size_t left = products.count - k;
-    sum = device_step(
-        row,
-        {products.a + k * products.a_stride, products.a_stride, products.b + k * products.b_stride,
-         products.b_stride, left < length ? left : length},
-        sum);
+    sum = device_step(row, products.part(k, length), sum);
   }
   return sum;
 }

@@ -28,7 +28,8 @@ constexpr Formats kFp16 = only(Format::fp16());
 constexpr Formats kBf16 = only(Format::bf16());
 constexpr Formats kTf32 = only(Format::tf32());
 constexpr Formats kFp8 = only(Format::e4m3fn()) | only(Format::e5m2());
-constexpr Formats kFp6Fp4 = only(Format::e3m2()) | only(Format::e2m3()) | only(Format::e2m1());
+constexpr Formats kFp4 = only(Format::e2m1());
+constexpr Formats kFp6Fp4 = only(Format::e3m2()) | only(Format::e2m3()) | kFp4;
 constexpr Formats kFnuz = only(Format::e4m3fnuz()) | only(Format::e5m2fnuz());
 
 struct Instruction {
@@ -67,6 +68,22 @@ constexpr auto kInstructions = std::to_array<Instruction>({
     {Device::mi300, kBf16, Unit::mi300, 8, 24, 23, kNoFloor},
     {Device::mi300, kTf32, Unit::mi300, 4, 24, 23, kNoFloor},
     {Device::mi300, kFnuz, Unit::mi300_fp8, 16, 24, 23, kNoFloor},
+    // From the results of a Radeon Pro W7900 in the tests of AMD's rocjitsu emulator.
+    {Device::rdna3, kFp16, Unit::rdna3, 2, 24, 23, kNoFloor},
+    {Device::rdna3, kBf16, Unit::rdna3, 2, 24, 23, kNoFloor},
+});
+
+struct ScaledInstruction {
+  Instruction step;
+  Format scales;
+  std::size_t block;  ///< An operand's longer blocks repeat their scale.
+};
+
+// From MMA-Sim. The first that fits is taken.
+constexpr auto kScaledInstructions = std::to_array<ScaledInstruction>({
+    {{Device::b200, kFp4, Unit::fp4_groups, 64, 35, 23, -139}, Format::e8m0(), 16},
+    {{Device::b200, kFp4, Unit::fp4_groups, 64, 35, 23, -139}, Format::e4m3fn(), 16},
+    {{Device::b200, kFp8 | kFp6Fp4, Unit::mx, 32, 25, 23, -133}, Format::e8m0(), 32},
 });
 
 bool offers(const Instruction& instruction, Device device, const Format& partials) {
@@ -80,17 +97,18 @@ DeviceRow row_of(const Instruction& instruction, bool half, const Format& a, con
   const auto min_exponent = [unit](const Format& format) {
     return (unit == Unit::mma_sync ? Format::fp16() : format).min_exponent();
   };
-  return {.unit = unit,
-          .length = instruction.length,
-          .fraction_bits = instruction.fraction_bits,
-          .result_bits = half ? Format::fp16().man() : instruction.result_bits,
-          .nearest_even = half || unit == Unit::mi300 || unit == Unit::mi300_fp8,
-          .half_partials = half,
-          .floor = half ? instruction.half_floor.value_or(kNoFloor) : instruction.floor,
-          .a_min_exponent = min_exponent(a),
-          .b_min_exponent = min_exponent(b),
-          .a_man = a.man(),
-          .b_man = b.man()};
+  return {
+      .unit = unit,
+      .length = instruction.length,
+      .fraction_bits = instruction.fraction_bits,
+      .result_bits = half ? Format::fp16().man() : instruction.result_bits,
+      .nearest_even = half || unit == Unit::mi300 || unit == Unit::mi300_fp8 || unit == Unit::rdna3,
+      .half_partials = half,
+      .floor = half ? instruction.half_floor.value_or(kNoFloor) : instruction.floor,
+      .a_min_exponent = min_exponent(a),
+      .b_min_exponent = min_exponent(b),
+      .a_man = a.man(),
+      .b_man = b.man()};
 }
 
 /// "fp16, bf16, any pair of e4m3fn/e5m2".
@@ -132,7 +150,41 @@ std::size_t ipu_interval(const Format& a, const Format& b) {
   return bits > 8 ? 16 : 32;
 }
 
+// A chain goes on from one of a split's tiles to the next, which a step cannot.
+void require_whole_steps(const Accumulator& accumulator, std::size_t step) {
+  if (accumulator.cut != Accumulator::Cut::interleaved) return;
+  if (accumulator.tile % step == 0 && accumulator.promote % step == 0) return;
+  fail(
+      "with cut=interleaved, tile and promote must be whole steps, but {} takes {} products a step",
+      accumulator.to_string(), step);
+}
+
 }  // namespace
+
+bool has_half_partials(Device device) {
+  return std::ranges::any_of(kInstructions, [&](const Instruction& instruction) {
+    return offers(instruction, device, Format::fp16());
+  });
+}
+
+std::optional<DeviceRow> block_scaled_row(const Accumulator& accumulator, const BlockedFormat& a,
+                                          const BlockedFormat& b) {
+  if (accumulator.kind != Accumulator::Kind::device) return std::nullopt;
+  for (const ScaledInstruction& scaled : kScaledInstructions) {
+    const auto takes = [&](const BlockedFormat& operand) {
+      return (scaled.step.operands & only(operand.element)) != 0 &&
+             operand.scale == scaled.scales && operand.block % scaled.block == 0;
+    };
+    const auto length = static_cast<std::size_t>(scaled.step.length);
+    if (offers(scaled.step, accumulator.device, accumulator.partials) && takes(a) && takes(b) &&
+        accumulator.promote % length == 0 && accumulator.tile % length == 0) {
+      DeviceRow row = row_of(scaled.step, false, a.element, b.element);
+      row.scale_min_exponent = scaled.scales.min_exponent();
+      return row;
+    }
+  }
+  return std::nullopt;
+}
 
 std::optional<DeviceRow> find_device_row(Device device, const Format& partials, const Format& a,
                                          const Format& b) {
@@ -166,6 +218,7 @@ ResolvedAccumulator resolve(const Accumulator& accumulator, const Format& a, con
     resolved.step = static_cast<std::size_t>(resolved.row.length);
     resolved.partials.format = plain.partials;
   }
+  require_whole_steps(accumulator, resolved.step);
   return resolved;
 }
 
