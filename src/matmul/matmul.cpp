@@ -76,9 +76,9 @@ Tensor matmul(const Operand& a, const Operand& b, const MatmulOptions& options) 
   const detail::Addend c(options.c, shape, "c");
   const detail::Addend bias(options.bias, shape, "the bias");
   Tensor result(ElementType::of<float>(), shape);
-  multiplier.multiply({a, types.operands.a, detail::Role::left},
-                      {b, types.operands.b, detail::Role::right}, shape, c, bias,
-                      detail::copy_into(result));
+  multiplier.multiply({a, types.operands.a, detail::Role::left, options.accumulate},
+                      {b, types.operands.b, detail::Role::right, options.accumulate}, shape, c,
+                      bias, detail::copy_into(result));
   return result;
 }
 

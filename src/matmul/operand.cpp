@@ -5,6 +5,7 @@
 
 #include "cast/caster.hpp"
 #include "core/parallel.hpp"
+#include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -33,6 +34,21 @@ Quantized cast_along_k(const TensorView& values, const NumberType& type, Role ro
     }
   }
   return block_quantize(values, type, {.axis = k_is_last ? -1 : -2});
+}
+
+// Some NVFP4 checkpoints divide by their global scale. A kernel hands the blocks' scales to the
+// matrix unit as they are, and multiplies the sum by the reciprocal.
+Quantized as_kernels_take(const Quantized& tensor) {
+  Scheme scheme = tensor.scheme();
+  if (scheme.levels.size() != 2 || scheme.levels[1].role != Level::Role::divisor ||
+      tensor.levels()[1].size() != 1 || tensor.scale_format() == Format::fp32()) {
+    return tensor;
+  }
+  Tensor reciprocal = Tensor::copy_of(level_grid(tensor.as_tiles(), 1));
+  reciprocal.values<float>()[0] = 1 / reciprocal.values<float>()[0];
+  reciprocal.shape.clear();
+  scheme.levels[1] = {Level::Role::scale, scheme.levels[1].block};
+  return {scheme, tensor.codes(), {tensor.scales(), reciprocal}, tensor.group_index()};
 }
 
 // Copies a window of at most one panel's width.
@@ -106,6 +122,13 @@ bool all_finite_bytes(const Format& format, const std::byte* codes, std::size_t 
 
 }  // namespace
 
+Tensor as_tensor(const TensorView& view) {
+  MutableView same(const_cast<std::byte*>(view.data), view.type, view.shape);  // NOLINT
+  same.strides = view.strides;
+  same.byte_swapped = view.byte_swapped;
+  return {std::move(same), nullptr};
+}
+
 const Shape& shape_of(const Operand& operand) {
   const auto* values = std::get_if<TensorView>(&operand);
   return values != nullptr ? values->shape : std::get<Quantized>(operand).shape();
@@ -117,7 +140,8 @@ Format format_of(const Operand& operand, const NumberType& type) {
                                             : static_cast<const Scheme&>(type));
 }
 
-StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Role role) {
+StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Role role,
+                             const Accumulator& accumulator) {
   const Shape shape = with_matrix_axes<std::size_t>(shape_of(operand), role, 1);
   batch_shape_.assign(shape.begin(), shape.end() - 2);
   first_.format = format_of(operand, type);
@@ -127,15 +151,13 @@ StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Rol
 
   const auto* values = std::get_if<TensorView>(&operand);
   if (values != nullptr && serves_as_codes(*values, type)) {
-    MutableView codes(const_cast<std::byte*>(values->data), values->type, values->shape);  // NOLINT
-    codes.strides = values->strides;
-    codes.byte_swapped = values->byte_swapped;
-    take_codes({std::move(codes), nullptr}, role);
+    take_codes(as_tensor(*values), role);
     return;
   }
   const Quantized quantized =
       values != nullptr ? cast_along_k(*values, type, role) : std::get<Quantized>(operand);
-  const PlainOperand plain(quantized);
+  const PlainOperand plain(
+      accumulator.kind == Accumulator::Kind::device ? as_kernels_take(quantized) : quantized);
   take_codes(plain.codes, role);
   take_scales(plain, quantized.type().has_coded_scales(), role);
 }

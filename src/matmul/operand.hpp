@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "fewbits/accumulator.hpp"
 #include "fewbits/quantized.hpp"
 #include "matmul/plain_operand.hpp"
 #include "matmul/stored_matrix.hpp"
@@ -16,6 +17,9 @@ enum class Role : std::uint8_t {
   weights,  ///< A b for many products: it is copied into panels, and shares nothing.
 };
 
+/// The same elements, which must outlive it, and which nothing may write to.
+Tensor as_tensor(const TensorView& view);
+
 const Shape& shape_of(const Operand& operand);
 
 /// The format that an operand's stored values have, or get from `type`.
@@ -26,7 +30,8 @@ Format format_of(const Operand& operand, const NumberType& type);
 class StoredOperand {
  public:
   /// The operand has at least one axis. A Quantized is taken as it is, whatever `type` says.
-  StoredOperand(const Operand& operand, const NumberType& type, Role role);
+  StoredOperand(const Operand& operand, const NumberType& type, Role role,
+                const Accumulator& accumulator);
 
   [[nodiscard]] const Format& format() const { return first_.format; }
   [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }

@@ -14,13 +14,6 @@ namespace {
 
 using detail::Role;
 
-Tensor borrowed(const TensorView& view) {
-  MutableView held(const_cast<std::byte*>(view.data), view.type, view.shape);  // NOLINT
-  held.strides = view.strides;
-  held.byte_swapped = view.byte_swapped;
-  return {std::move(held), nullptr};
-}
-
 bool is_fp8(const Format& format) {
   return format.is_floating() && format.is_signed() && format.bits() == 8;
 }
@@ -46,7 +39,7 @@ Quantized with_line_scales(const TensorView& values, const TensorView& given, Ro
         name, left ? "row" : "column", detail::shape_text(given.shape));
   }
   try {
-    return {borrowed(values), values.type.format, std::move(scales)};
+    return {detail::as_tensor(values), values.type.format, std::move(scales)};
   } catch (const Error& error) {
     detail::fail("scale_{}: {}", name, error.what());
   }
@@ -89,7 +82,8 @@ Tensor scaled_mm(const TensorView& a, const TensorView& b, const TensorView& sca
     std::transform(values, values + count, out + first,
                    [&](float y) { return std::isnan(y) ? nan : y; });
   };
-  multiplier.multiply({left, {}, Role::left}, {right, {}, Role::right}, shape, {}, bias, store);
+  multiplier.multiply({left, {}, Role::left, options.accumulate},
+                      {right, {}, Role::right, options.accumulate}, shape, {}, bias, store);
   return result;
 }
 

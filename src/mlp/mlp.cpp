@@ -57,7 +57,7 @@ class Projection {
  public:
   Projection(const Operand& weights, const NumberType& type, const std::optional<TensorView>& bias,
              Accumulator accumulate, NumberType output)
-      : weights_(weights, type, Role::weights),
+      : weights_(weights, type, Role::weights, accumulate),
         accumulate_(std::move(accumulate)),
         output_(std::move(output)) {
     if (!bias) return;
@@ -68,6 +68,7 @@ class Projection {
   [[nodiscard]] std::size_t inputs() const { return weights_.matrix(0).rows; }
   [[nodiscard]] std::size_t outputs() const { return weights_.matrix(0).columns; }
   [[nodiscard]] std::size_t bytes() const { return weights_.bytes(); }
+  [[nodiscard]] const Accumulator& accumulator() const { return accumulate_; }
 
   // Made for each call, since a stochastic rounding without a seed takes a fresh one each time.
   [[nodiscard]] detail::Multiplier multiplier(const Format& input) const {
@@ -120,7 +121,7 @@ class Mlp::Layer {
           "x of shape {} must have {} values along its last axis, one for each row of w_up",
           shape_text(shape), up_.inputs());
     }
-    const StoredOperand input(x, casts_.x, Role::left);
+    const StoredOperand input(x, casts_.x, Role::left, up_.accumulator());
     shape.back() = up_.outputs();
     MlpCheckpoints stages;
     if (gate_) stages.gate = gate_->apply(input, shape);
@@ -133,7 +134,7 @@ class Mlp::Layer {
     if (keep || !fused) stages.act = new_floats(shape);
     const StoredOperand hidden(fused ? Operand(hidden_codes(input, shape, stages))
                                      : Operand(hidden_values(input, shape, stages)),
-                               casts_.hidden, Role::left);
+                               casts_.hidden, Role::left, down_.accumulator());
     shape.back() = down_.outputs();
     stages.down = down_.apply(hidden, shape);
     return stages;

@@ -243,6 +243,22 @@ TEST(Devices, KernelsFollowTheDefinitionWithBlockScales) {
   }
 }
 
+TEST(Devices, ATensorDivisorLeavesTheBlockScalesInTheStep) {
+  std::mt19937 random(9);
+  const Values values = draw(random, kMixes[3], std::size_t{8} * 256);
+  const Quantized cast = block_quantize(TensorView(values, {8, 256}), "nvfp4");
+  const auto gram = [&](Level::Role role, float number) {
+    Scheme scheme = cast.scheme();
+    scheme.levels[1].role = role;
+    const Values one{number};
+    const Quantized a(scheme, cast.codes(), {cast.scales(), Tensor::copy_of(TensorView(one, {}))});
+    return matmul(a, a.transposed(), {.accumulate = "b200"});
+  };
+  const Tensor scaled = gram(Level::Role::scale, 1 / 3.0F);
+  EXPECT_TRUE(same_values(gram(Level::Role::divisor, 3),
+                          {scaled.values<float>().begin(), scaled.values<float>().end()}));
+}
+
 TEST(Devices, ASumThatUnderflowsIsPositiveZero) {
   const Values a{-0x1p-100F};
   const Values b{0x1p-55F};
