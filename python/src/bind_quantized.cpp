@@ -217,8 +217,7 @@ std::tuple<std::size_t, std::size_t, double, double> cast_damage(const ArrayLike
   const Input values = input(x.object, "x");
   return without_gil([&] {
     const auto damage = detail::CastDamage::of(values.view, cast);
-    return std::tuple{damage.underflow_count, damage.clip_count,
-                      detail::ValueStatistics::of(values.view).sum_of_squares,
+    return std::tuple{damage.underflow_count, damage.clip_count, damage.squared_values,
                       damage.squared_error};
   });
 }

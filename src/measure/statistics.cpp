@@ -39,6 +39,23 @@ void zero_non_finite_as(const Tensor& values) {
   std::ranges::replace_if(values.values<T>(), [](T value) { return !std::isfinite(value); }, T{0});
 }
 
+template <class T>
+CastDamage damage_as(const TensorView& values, const Quantized& cast) {
+  const Tensor real(ElementType::of<T>(), values.shape);
+  cast.dequantize(real);
+  const T* const after = real.values<T>().data();
+  const auto top = static_cast<float>(cast.format().reach());
+  return gather_figures<CastDamage>(values.size(), [&](std::size_t first, std::size_t count) {
+    alignas(64) std::array<T, kRunLength> before;
+    alignas(64) std::array<float, kRunLength> stored;
+    load_stored(cast, first, count, stored.data());
+    const DamageRun<T> run{read_run(values, first, count, before.data()), after + first,
+                           stored.data(), top};
+    const DamageTally tally = tally_damage(run, count);
+    return CastDamage{total(tally.squares), tally.underflows, tally.clips, total(tally.signal)};
+  });
+}
+
 }  // namespace
 
 ValueStatistics ValueStatistics::of(const TensorView& values) {
@@ -74,27 +91,15 @@ double ValueStatistics::rms() const {
 }
 
 CastDamage CastDamage::of(const TensorView& values, const Quantized& cast) {
-  const Tensor real(
-      exact_in_float32(values.type) ? ElementType::of<float>() : ElementType::of<double>(),
-      values.shape);
-  cast.dequantize(real);
-  const auto top = static_cast<float>(cast.format().reach());
-  return gather_figures<CastDamage>(values.size(), [&](std::size_t first, std::size_t count) {
-    Run before;
-    Run after;
-    std::array<float, kRunLength> stored;
-    load_stored(cast, first, count, stored.data());
-    const DamageRun run{read_run(values, first, count, before.data()),
-                        read_run(real, first, count, after.data()), stored.data(), top};
-    const DamageTally tally = tally_damage(run, count);
-    return CastDamage{total(tally.squares), tally.underflows, tally.clips};
-  });
+  return exact_in_float32(values.type) ? damage_as<float>(values, cast)
+                                       : damage_as<double>(values, cast);
 }
 
 void CastDamage::add(const CastDamage& other) {
   squared_error += other.squared_error;
   underflow_count += other.underflow_count;
   clip_count += other.clip_count;
+  squared_values += other.squared_values;
 }
 
 double CastDamage::snr_db(const ValueStatistics& values) const {

@@ -38,6 +38,7 @@ struct CastDamage {
   std::size_t underflow_count = 0;
   /// Values beyond the largest one that their scale allows.
   std::size_t clip_count = 0;
+  double squared_values = 0;
 
   /// `values` are finite, and `cast` is their cast.
   static CastDamage of(const TensorView& values, const Quantized& cast);

@@ -51,29 +51,47 @@ void tally_values_kernel(const double* values, std::size_t count, ValueTally& ta
   tally.zeros = zeros;
 }
 
-void tally_damage_kernel(const DamageRun& run, std::size_t count, DamageTally& tally) {
-  const hn::CappedTag<double, kSumLanes> d;
-  const hn::Rebind<float, decltype(d)> floats;
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_as(D d, const T* values) {
+  if constexpr (sizeof(T) == sizeof(hn::TFromD<D>)) {
+    return hn::LoadU(d, values);
+  } else {
+    return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>{}, values));
+  }
+}
+
+template <class T>
+void tally_damage_kernel(const DamageRun<T>& run, std::size_t count, DamageTally& tally) {
+  const hn::CappedTag<T, kSumLanes> d;
   const auto zero = hn::Zero(d);
+  const auto slack = hn::Set(d, static_cast<T>(kClipSlack));
+  const auto top = hn::Set(d, run.top);
   std::size_t underflows = 0;
   std::size_t clips = 0;
-  for (std::size_t lane = 0; lane < kSumLanes; lane += hn::Lanes(d)) {
-    auto squares = zero;
-    for (std::size_t i = lane; i < count; i += kSumLanes) {
-      const auto before = hn::LoadU(d, run.before + i);
-      const auto after = hn::LoadU(d, run.after + i);
-      const auto stored = hn::Abs(hn::PromoteTo(d, hn::LoadU(floats, run.stored + i)));
-      const auto error = hn::Sub(after, before);
-      squares = hn::Add(squares, hn::Mul(error, error));
-      const auto shrunk = hn::Gt(hn::Mul(hn::Abs(before), hn::Set(d, kClipSlack)), hn::Abs(after));
-      const auto clipped = hn::And(hn::Ge(stored, hn::Set(d, run.top)), shrunk);
-      underflows += hn::CountTrue(d, hn::AndNot(hn::Eq(before, zero), hn::Eq(after, zero)));
-      clips += hn::CountTrue(d, hn::Or(clipped, hn::Not(hn::IsFinite(after))));
-    }
-    hn::StoreU(squares, d, &tally.squares[lane]);
+  for (std::size_t i = 0; i < count; i += hn::Lanes(d)) {
+    const auto before = hn::Abs(hn::LoadU(d, run.before + i));
+    const auto after = hn::Abs(hn::LoadU(d, run.after + i));
+    const auto shrunk = hn::Gt(hn::Mul(before, slack), after);
+    const auto clipped = hn::And(hn::Ge(hn::Abs(load_as(d, run.stored + i)), top), shrunk);
+    underflows += hn::CountTrue(d, hn::AndNot(hn::Eq(before, zero), hn::Eq(after, zero)));
+    clips += hn::CountTrue(d, hn::Or(clipped, hn::Not(hn::IsFinite(after))));
   }
   tally.underflows = underflows;
   tally.clips = clips;
+
+  const hn::CappedTag<double, kSumLanes> wide;
+  for (std::size_t lane = 0; lane < kSumLanes; lane += hn::Lanes(wide)) {
+    auto signal = hn::Zero(wide);
+    auto squares = hn::Zero(wide);
+    for (std::size_t i = lane; i < count; i += kSumLanes) {
+      const auto before = load_as(wide, run.before + i);
+      const auto error = hn::Sub(load_as(wide, run.after + i), before);
+      signal = hn::Add(signal, hn::Mul(before, before));
+      squares = hn::Add(squares, hn::Mul(error, error));
+    }
+    hn::StoreU(signal, wide, &tally.signal[lane]);
+    hn::StoreU(squares, wide, &tally.squares[lane]);
+  }
 }
 
 }  // namespace fewbits::detail::HWY_NAMESPACE
@@ -101,12 +119,15 @@ void tally_values_definition(const double* values, std::size_t count, ValueTally
   }
 }
 
-void tally_damage_definition(const DamageRun& run, std::size_t count, DamageTally& tally) {
+template <class T>
+void tally_damage_definition(const DamageRun<T>& run, std::size_t count, DamageTally& tally) {
   for (std::size_t i = 0; i < count; ++i) {
     const double before = run.before[i];
     const double after = run.after[i];
     tally.squares[i % kSumLanes] += (after - before) * (after - before);
-    const bool shrunk = std::abs(before) * kClipSlack > std::abs(after);
+    tally.signal[i % kSumLanes] += before * before;
+    const bool shrunk =
+        std::abs(run.before[i]) * static_cast<T>(kClipSlack) > std::abs(run.after[i]);
     if (after == 0 && before != 0) ++tally.underflows;
     if (!std::isfinite(after) || (std::abs(run.stored[i]) >= run.top && shrunk)) ++tally.clips;
   }
@@ -124,14 +145,18 @@ ValueTally tally_values(const double* values, std::size_t count) {
   return tally;
 }
 
-DamageTally tally_damage(const DamageRun& run, std::size_t count) {
+template <class T>
+DamageTally tally_damage(const DamageRun<T>& run, std::size_t count) {
   DamageTally tally;
   const std::size_t whole = count - count % kSumLanes;
-  FEWBITS_DISPATCH(tally_damage_kernel, &tally_damage_definition)(run, whole, tally);
-  const DamageRun rest{run.before + whole, run.after + whole, run.stored + whole, run.top};
+  FEWBITS_DISPATCH(tally_damage_kernel<T>, &tally_damage_definition<T>)(run, whole, tally);
+  const DamageRun<T> rest{run.before + whole, run.after + whole, run.stored + whole, run.top};
   tally_damage_definition(rest, count - whole, tally);
   return tally;
 }
+
+template DamageTally tally_damage(const DamageRun<float>&, std::size_t);
+template DamageTally tally_damage(const DamageRun<double>&, std::size_t);
 
 }  // namespace fewbits::detail
 #endif

@@ -23,21 +23,25 @@ struct ValueTally {
 /// The value that sets a scale can come back a few float32 steps short, which is no clipping.
 inline constexpr double kClipSlack = 1 - 0x1p-20;
 
+/// T is float or double.
+template <class T>
 struct DamageRun {
-  const double* before;
-  const double* after;
+  const T* before;
+  const T* after;
   /// The values of the codes, without their scales, and the largest that there can be.
   const float* stored;
   float top;
 };
 
 struct DamageTally {
+  SumLanes signal{};
   SumLanes squares{};
   std::size_t underflows = 0;
   std::size_t clips = 0;
 };
 
 ValueTally tally_values(const double* values, std::size_t count);
-DamageTally tally_damage(const DamageRun& run, std::size_t count);
+template <class T>
+DamageTally tally_damage(const DamageRun<T>& run, std::size_t count);
 
 }  // namespace fewbits::detail
