@@ -5,5 +5,18 @@ from fewbits.torch._emulate import Emulation, emulate
 from fewbits.torch._linear import Linear, arithmetic_of
 from fewbits.torch._matmul import matmul
 from fewbits.torch._quantize import quantize
+from fewbits.torch._recipe import RECIPES, Recipe
+from fewbits.torch._report import Report
 
-__all__ = ["Arithmetic", "Emulation", "Linear", "arithmetic_of", "emulate", "matmul", "quantize"]
+__all__ = [
+    "RECIPES",
+    "Arithmetic",
+    "Emulation",
+    "Linear",
+    "Recipe",
+    "Report",
+    "arithmetic_of",
+    "emulate",
+    "matmul",
+    "quantize",
+]

@@ -21,6 +21,13 @@ from fewbits.torch._number_types import (
 OperandTypes: TypeAlias = "NumberType | Sequence[NumberType]"
 
 
+def pair_of(operands: OperandTypes, name: str) -> tuple[str, str]:
+    listed: list[Any] = list(operands) if isinstance(operands, list | tuple) else [operands]
+    if len(listed) not in (1, 2):
+        raise ValueError(f"{name} takes one number type or two, not {len(listed)}")
+    return text_of(listed[0], name), text_of(listed[-1], name)
+
+
 @dataclasses.dataclass(frozen=True)
 class Arithmetic:
     """The arguments of `fewbits.matmul`. In a layer, `operands` is (activations, weights).
@@ -34,11 +41,8 @@ class Arithmetic:
 
     @staticmethod
     def of(operands: OperandTypes, accumulate: str, output: "NumberType | None") -> "Arithmetic":
-        listed: list[Any] = list(operands) if isinstance(operands, list | tuple) else [operands]
-        if len(listed) not in (1, 2):
-            raise ValueError(f"operands takes one number type or two, not {len(listed)}")
         return Arithmetic(
-            (text_of(listed[0], "operands"), text_of(listed[-1], "operands")),
+            pair_of(operands, "operands"),
             text_of(accumulate, "accumulate"),
             None if output is None else text_of(output, "output"),
         )

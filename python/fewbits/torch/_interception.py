@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from fewbits.torch._arithmetic import Arithmetic
 from fewbits.torch._layer import Layer
 from fewbits.torch._matmul import multiply
 from fewbits.torch._number_types import arithmetic_dtype
 from fewbits.torch._products import COMPOSITES, PRODUCTS, is_opaque_product
 from fewbits.torch._products.site import Site, UnsupportedError
+from fewbits.torch._training import multiply_by_recipe
 from fewbits.torch._weights import Weights, tensors_in
 
 
@@ -37,6 +39,8 @@ class Interception(TorchFunctionMode):
     def __init__(self, layer: Layer, weights: Weights) -> None:
         super().__init__()
         self.layer, self.weights, self.is_paused = layer, weights, False
+        # The products of two activations in this call of the layer, which the report tells apart.
+        self.attention_count = 0
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         outer, _thread.interception = _thread.interception, self
@@ -74,7 +78,7 @@ class Interception(TorchFunctionMode):
     def _operate(self, namespace: str, name: str, func: Any, args: Any, kwargs: Any) -> Any:
         if namespace == "fewbits" and name == "matmul":
             result = func(*args, **kwargs)
-            self.layer.tally.add(result.numel() * args[0].shape[-1], True)
+            self.layer.run.tally.add(result.numel() * args[0].shape[-1], True)
             return result
         if name in PRODUCTS and namespace in ("aten", "transformers"):
             return self._multiply(name, func, args, kwargs)
@@ -82,7 +86,12 @@ class Interception(TorchFunctionMode):
         if is_opaque_product(namespace, name) and self.layer.arithmetic is not None:
             matrices = [tensor for tensor in inputs if tensor.ndim > 1]
             is_packed = any(isinstance(value, torch.ScriptObject) for value in args)
-            if is_packed or any(self._owner(tensor) is not None for tensor in matrices):
+            is_attention = "attention" in name and self.layer.run.attention is not None
+            if (
+                is_packed
+                or is_attention
+                or any(self._owner(tensor) is not None for tensor in matrices)
+            ):
                 raise UnsupportedError("its arithmetic is hidden inside one operator")
         result = func(*args, **kwargs)
         self.weights.follow(name, inputs, result)
@@ -103,17 +112,67 @@ class Interception(TorchFunctionMode):
         # A weight's norms, as spectral_norm finds them, are no part of the layer's arithmetic.
         is_norm = makes_weight and name in ("mv", "dot", "vdot")
         owner = None if is_norm else self._common_owner(weights)
-        if owner is None or product.emulate is None:
+        site = None
+        if owner is not None:
+            _require_dense_floats([*product.weights, *product.factors])
+            site = Site(functools.partial(self._with_weight, owner, weights[0]), is_weight)
+            owner.was_multiplied = True
+        elif not weights and self._takes_attention_types(product.factors):
+            _require_dense_floats(product.factors)
+            site = Site(self._of_activations, lambda _: True)
+        if site is None:
             result = func(*args, **kwargs)
         else:
-            _require_dense_floats([*product.weights, *product.factors])
-            result = product.emulate(Site(functools.partial(_product_of, owner), is_weight))
             is_in_place = name.endswith("_") and not name.startswith("_")
-            result = _written_to(args[0] if is_in_place else kwargs.get("out"), result)
-            owner.was_multiplied = True
-        self.layer.tally.add(product.count(result), owner is not None)
+            out = args[0] if is_in_place else kwargs.get("out")
+            result = _written_to(out, product.emulate(site))
+        self.layer.run.tally.add(product.count(result), site is not None)
         self.weights.mark([result], origin)
         return result
+
+    def _takes_attention_types(self, factors: Sequence[torch.Tensor]) -> bool:
+        """A product with a constant, such as the one that gives rotary angles, does not."""
+        return (
+            self.layer.arithmetic is not None
+            and self.layer.run.attention is not None
+            and all(self.weights.origin(x) is None and x.is_floating_point() for x in factors)
+        )
+
+    def _of_activations(self, a: torch.Tensor, b: torch.Tensor, bias: Any) -> torch.Tensor:
+        run = self.layer.run
+        if isinstance(run.attention, Arithmetic):
+            return multiply(run.attention, a, b, bias)
+        assert run.attention is not None
+        self.attention_count += 1
+        name = f"{self.layer.name} (attention {self.attention_count})".lstrip()
+        return multiply_by_recipe(run, run.attention, name, name, a, b, bias)
+
+    def _with_weight(
+        self, layer: Layer, first_weight: torch.Tensor, x: torch.Tensor, w: torch.Tensor, bias: Any
+    ) -> torch.Tensor:
+        arithmetic, training = layer.arithmetic, layer.run.training
+        assert arithmetic is not None
+        # Only under autocast would the next operations take a float32 result.
+        is_wider = arithmetic.result_dtype(x) != arithmetic_dtype(x)
+        if is_wider and not torch.is_autocast_enabled(x.device.type):
+            raise ValueError(
+                f"{layer.describe()} computes in {x.dtype}, which would round "
+                f"output={arithmetic.output!r} again; leave output out, or use model.float()"
+            )
+        if training is None:
+            return multiply(arithmetic, x, w, bias)
+        key = self._history_key(layer, first_weight, w) if training.history else ""
+        return multiply_by_recipe(layer.run, training, layer.name, key, x, w, bias)
+
+    def _history_key(self, layer: Layer, first_weight: torch.Tensor, w: torch.Tensor) -> str:
+        """The weight's name, and for a part such as one expert's, where in the weight it begins."""
+        whole = w if w._base is None else w._base
+        origin = self.weights.origin(whole) or self.weights.origin(first_weight)
+        key = f"{layer.name}.{origin.name if origin else 'weight'}".lstrip(".")
+        start = w.storage_offset() - whole.storage_offset()
+        key = f"{key}[{start}]" if start else key
+        layer.history_keys.add(key)
+        return key
 
     def _common_owner(self, weights: Sequence[torch.Tensor]) -> Layer | None:
         """The layer whose arithmetic a product of these takes, unless `skip` covers any part."""
@@ -128,7 +187,7 @@ class Interception(TorchFunctionMode):
 _handle_eagerly = torch.compiler.disable(Interception._handle)
 
 
-def _require_dense_floats(operands: list[torch.Tensor]) -> None:
+def _require_dense_floats(operands: Sequence[torch.Tensor]) -> None:
     for tensor in operands:
         if tensor.is_nested or tensor.layout != torch.strided:
             raise UnsupportedError("an operand is sparse or nested")
@@ -158,16 +217,3 @@ def _is_python_method(func: Any) -> bool:
 
 def _call_method(name: str, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(tensor, name)(*args, **kwargs)
-
-
-def _product_of(layer: Layer, x: torch.Tensor, weight: torch.Tensor, bias: Any) -> torch.Tensor:
-    arithmetic = layer.arithmetic
-    assert arithmetic is not None
-    # Only under autocast would the next operations take a float32 result.
-    is_wider = arithmetic.result_dtype(x) != arithmetic_dtype(x)
-    if is_wider and not torch.is_autocast_enabled(x.device.type):
-        raise ValueError(
-            f"{layer.describe()} computes in {x.dtype}, which would round "
-            f"output={arithmetic.output!r} again; leave output out, or use model.float()"
-        )
-    return multiply(arithmetic, x, weight, bias)

@@ -1,45 +1,26 @@
 """What `emulate` notes on each module of a model."""
 
 import dataclasses
-from typing import Any
 
 import torch
 
 from fewbits.torch._arithmetic import Arithmetic
+from fewbits.torch._run import Run
 
 ATTRIBUTE = "_fewbits_layer"
-
-
-class Tally:
-    """The multiply-adds of one emulation so far."""
-
-    def __init__(self) -> None:
-        self._emulated = self._all = 0
-        # Compiled code counts here, since it would be compiled again for each new Python number.
-        with torch.inference_mode(False):
-            self._compiled = torch.zeros(2, dtype=torch.float64, device="cpu")
-
-    def add(self, count: Any, is_emulated: bool) -> None:
-        if torch.compiler.is_compiling():
-            self._compiled[0 if is_emulated else 1].add_(count)
-        else:
-            self._emulated += int(count) * is_emulated
-            self._all += int(count)
-
-    def share(self) -> float:
-        emulated, others = self._compiled.tolist()
-        return float((self._emulated + emulated) / max(self._all + emulated + others, 1))
 
 
 @dataclasses.dataclass(eq=False)
 class Layer:
     name: str
-    # None where `skip` covers the module.
+    # Of the forward products. None where `skip` covers the module.
     arithmetic: Arithmetic | None
     # Those of its own parameters and buffers that `skip` covers.
     skipped: tuple[str, ...]
-    tally: Tally
+    run: Run
     was_multiplied: bool = False
+    # Its weights' names in the run's history.
+    history_keys: set[str] = dataclasses.field(default_factory=set)
 
     def describe(self) -> str:
         return f"the module {self.name!r}" if self.name else "the model's own code"

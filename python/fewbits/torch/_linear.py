@@ -1,13 +1,16 @@
 """A linear layer with an arithmetic of its own."""
 
+import dataclasses
 from typing import Any
 
 import torch
 
 from fewbits._types import NumberType
 from fewbits.torch._arithmetic import Arithmetic, OperandTypes
-from fewbits.torch._layer import layer_of
+from fewbits.torch._history import largest_in, with_scale_for
+from fewbits.torch._layer import Layer, layer_of
 from fewbits.torch._matmul import multiply
+from fewbits.torch._recipe import OPERANDS
 
 
 class Linear(torch.nn.Linear):
@@ -43,11 +46,24 @@ def _stay_unfused(layer: torch.nn.Module, inputs: object) -> None:
     """PyTorch's fused transformer kernels bypass a layer's `forward`, unless it has a hook."""
 
 
-def _under_emulate(module: torch.nn.Module) -> Arithmetic | None:
+def _under_emulate(module: torch.nn.Module) -> Layer | None:
     layer = layer_of(module)
-    return None if layer is None or "weight" in layer.skipped else layer.arithmetic
+    return layer if layer and layer.arithmetic and "weight" not in layer.skipped else None
 
 
 def arithmetic_of(module: torch.nn.Module) -> Arithmetic | None:
-    """How the products with this module's own weights are computed. None is PyTorch's way."""
-    return _under_emulate(module) or (module._arithmetic if isinstance(module, Linear) else None)
+    """How the forward products with this module's own weights are computed. None is PyTorch's way.
+
+    Under delayed scaling, a module with one weight gives the scales of its next call.
+    """
+    layer = _under_emulate(module)
+    if layer is None or layer.arithmetic is None:
+        return module._arithmetic if isinstance(module, Linear) else None
+    if len(layer.history_keys) != 1:
+        return layer.arithmetic
+    (key,) = layer.history_keys
+    x, w = (
+        with_scale_for(text, largest_in(layer.run.history, key, operand))
+        for text, operand in zip(layer.arithmetic.operands, OPERANDS["forward"], strict=True)
+    )
+    return dataclasses.replace(layer.arithmetic, operands=(x, w))

@@ -1,13 +1,16 @@
 """A product whose derivatives are those of a float32 product of the cast operands."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from fewbits._core import Quantized
 from fewbits._types import NumberType
 from fewbits.torch import _operators
 from fewbits.torch._arithmetic import Arithmetic, OperandTypes
 from fewbits.torch._quantize import straight_through
+from fewbits.torch._quantized_product import is_quantized, multiply_quantized
 
 
 def _as_cast(
@@ -79,15 +82,13 @@ class _ProductBothWays(_Product):
         return (tangent if of_bias is None else tangent + of_bias).to(ctx.dtype)
 
 
-def multiply(
-    arithmetic: Arithmetic,
+def with_matrix_axes(
+    product: Callable[..., torch.Tensor],
     a: torch.Tensor,
     b: torch.Tensor,
     bias: torch.Tensor | None,
-    *,
-    keep_stated_seeds: bool = False,
 ) -> torch.Tensor:
-    """Layers do not keep a stated seed: with the same draws at each step, errors would add up."""
+    """Calls product(a, b, bias) with a vector as one row of a, or one column of b."""
     if a.ndim == 0 or b.ndim == 0:
         raise ValueError("cannot multiply a tensor without axes")
     has_rows, has_columns = a.ndim > 1, b.ndim > 1
@@ -97,22 +98,28 @@ def multiply(
         bias = bias.unsqueeze(-2)
     if b is a:
         b = b.view_as(b)  # torch.compile refuses one tensor as two arguments.
-    function = _Product if torch.compiler.is_compiling() else _ProductBothWays
-    result = function.apply(
-        a if has_rows else a.unsqueeze(0),
-        b if has_columns else b.unsqueeze(1),
-        bias,
-        arithmetic.draws(a, keep_stated_seeds),
-        arithmetic,
-        arithmetic.result_dtype(a),
-    )
+    result = product(a if has_rows else a.unsqueeze(0), b if has_columns else b.unsqueeze(1), bias)
     result = result if has_rows else result.squeeze(-2)
     return result if has_columns else result.squeeze(-1)
 
 
-def matmul(
+def multiply(
+    arithmetic: Arithmetic,
     a: torch.Tensor,
     b: torch.Tensor,
+    bias: torch.Tensor | None,
+    *,
+    keep_stated_seeds: bool = False,
+) -> torch.Tensor:
+    """Layers do not keep a stated seed: with the same draws at each step, errors would add up."""
+    function = _Product if torch.compiler.is_compiling() else _ProductBothWays
+    settings = arithmetic.draws(a, keep_stated_seeds), arithmetic, arithmetic.result_dtype(a)
+    return with_matrix_axes(lambda *operands: function.apply(*operands, *settings), a, b, bias)
+
+
+def matmul(
+    a: "torch.Tensor | Quantized",
+    b: "torch.Tensor | Quantized",
     *,
     bias: torch.Tensor | None = None,
     operands: OperandTypes = "fp32",
@@ -122,6 +129,9 @@ def matmul(
     """`fewbits.matmul` as a tensor of a's type, or float32 if that type lacks values of `output`.
 
     The gradients are those of a float32 product of the cast operands, passed straight through.
+    A `Quantized` is taken as it is, and has no gradient.
     """
     arithmetic = Arithmetic.of(operands, accumulate, output)
+    if is_quantized(a) or is_quantized(b):
+        return multiply_quantized(arithmetic, a, b, bias)
     return multiply(arithmetic, a, b, bias, keep_stated_seeds=True)

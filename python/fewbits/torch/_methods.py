@@ -47,7 +47,14 @@ class Method:
 
     def _trace_or_call(self, args: Any, kwargs: Any) -> Any:
         outer = current()
-        if torch.compiler.is_compiling() and (outer is None or outer.weights.is_traced):
+        layer = layer_of(self.module)
+        # A recipe's report and history are Python's, so no graph can hold them.
+        is_traceable = layer is None or not layer.run.has_recipe
+        if (
+            torch.compiler.is_compiling()
+            and is_traceable
+            and (outer is None or outer.weights.is_traced)
+        ):
             with _OneGraphOrNone():
                 return self._call(args, kwargs)
         return _call_eagerly(self, args, kwargs)
@@ -70,7 +77,8 @@ class Method:
 
         # A parametrization makes the weight. Its products are not the layer's.
         makes_weight = isinstance(self.module, ParametrizationList)
-        outer, interception.layer = interception.layer, layer
+        outer = interception.layer, interception.attention_count
+        interception.layer, interception.attention_count = layer, 0
         try:
             interception.is_paused = True
             interception.weights.register(self.module)  # So a tied weight is its user's.
@@ -81,7 +89,8 @@ class Method:
                 interception.weights.mark([result], Origin(layer, is_skipped))
             return result
         finally:
-            interception.layer, interception.is_paused = outer, False
+            interception.layer, interception.attention_count = outer
+            interception.is_paused = False
 
 
 class _OneGraphOrNone:

@@ -2,16 +2,19 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 import fewbits as fb
+from fewbits._core import _type_traits
 from fewbits._interop import type_text
 from fewbits._types import NumberType
 
 _SEED = re.compile(r",seed=([^,]*)")
+_HADAMARD = re.compile(r",hadamard=[^,]*")
 _NARROW_DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
@@ -51,6 +54,27 @@ def with_draw(text: str, draw: int) -> str:
     if not is_stochastic(text):
         return text
     return f"{_SEED.sub('', text)},seed={seed_of(text) ^ draw}"
+
+
+def seeded(settings: Sequence[str], draws: torch.Tensor | None) -> list[str]:
+    numbers = [0] * len(settings) if draws is None else draws.tolist()
+    return [with_draw(text, draw) for text, draw in zip(settings, numbers, strict=True)]
+
+
+def rotates(text: str) -> bool:
+    return ",hadamard=" in text
+
+
+def without_rotation(text: str) -> str:
+    return _HADAMARD.sub("", text)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def as_gradient_type(text: str) -> str:
+    """Loss scaling must see an overflow, so a type with a fixed scale does not saturate."""
+    block, has_tensor_scale, *_ = _type_traits(without_rotation(text))
+    is_settled = block or has_tensor_scale or ",overflow=" in text or text == "fp32"
+    return text if is_settled else f"{text},overflow=ieee"
 
 
 def arithmetic_dtype(tensor: torch.Tensor) -> torch.dtype:

@@ -1,5 +1,6 @@
 """The native calls as torch.library operators. Each is a pure function: seeds come as tensors."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any
@@ -7,40 +8,38 @@ from typing import Any
 import torch
 
 import fewbits as fb
-from fewbits.torch._number_types import is_stochastic, seed_of, with_draw
+from fewbits.torch._casts import rotated
+from fewbits.torch._number_types import is_stochastic, rotates, seed_of, seeded, without_rotation
 
 # Where a product's two operands have one seed, the draws of b begin here.
 _SECOND_STREAM = 2**60
 
 
+def for_each_sample(
+    function: Callable[..., torch.Tensor], info: Any, axes: Any, *arguments: Any
+) -> tuple[torch.Tensor, int]:
+    """A rule for vmap. One call on the whole batch would share its scales, and shift its draws."""
+
+    def sample(value: Any, axis: Any, index: int) -> Any:
+        if not isinstance(axis, int):
+            return value
+        return value.select(axis, index) if info.batch_size else value.sum(axis) + 1
+
+    results = [
+        function(*(sample(*pair, index) for pair in zip(arguments, axes, strict=True)))
+        for index in range(max(info.batch_size, 1))
+    ]
+    return torch.stack(results)[: info.batch_size], 0
+
+
 def _operator(function: Callable[..., torch.Tensor]) -> Any:
     operator = torch.library.custom_op(f"fewbits::{function.__name__}", function, mutates_args=())
-
-    def for_each_sample(info: Any, axes: Any, *arguments: Any) -> tuple[torch.Tensor, int]:
-        """One call on the whole batch would share its scales, and shift its draws."""
-
-        def sample(value: Any, axis: Any, index: int) -> Any:
-            if not isinstance(axis, int):
-                return value
-            return value.select(axis, index) if info.batch_size else value.sum(axis) + 1
-
-        results = [
-            operator(*(sample(*pair, index) for pair in zip(arguments, axes, strict=True)))
-            for index in range(max(info.batch_size, 1))
-        ]
-        return torch.stack(results)[: info.batch_size], 0
-
-    operator.register_vmap(for_each_sample)
+    operator.register_vmap(functools.partial(for_each_sample, operator))
     return operator
 
 
 def _tensor(result: Any, like: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return torch.as_tensor(result, device=like.device).to(dtype)
-
-
-def _seeded(settings: list[str], draws: torch.Tensor | None) -> list[str]:
-    numbers = [0] * len(settings) if draws is None else draws.tolist()
-    return [with_draw(text, draw) for text, draw in zip(settings, numbers, strict=True)]
 
 
 @_operator
@@ -62,7 +61,7 @@ def quantize(
         if draws is not None:
             settings["seed"] = int(draws)
         mode = fb.Stochastic(**settings, random=random)
-    (fmt,) = _seeded([fmt], draws)
+    (fmt,) = seeded([fmt], draws)
     return _tensor(fb.quantize(x, fmt, scale=scale, rounding=mode, overflow=overflow), x, dtype)
 
 
@@ -83,7 +82,7 @@ def matmul(
     output: str,
     dtype: torch.dtype,
 ) -> torch.Tensor:
-    *operands, accumulate, output = _seeded([a_type, b_type, accumulate, output], draws)
+    *operands, accumulate, output = seeded([a_type, b_type, accumulate, output], draws)
     result = fb.matmul(a, b, bias=bias, operands=operands, accumulate=accumulate, output=output)
     return _tensor(result, a, dtype)
 
@@ -99,14 +98,18 @@ def operand(
     values: torch.Tensor, draws: torch.Tensor | None, a_type: str, b_type: str, is_b: bool
 ) -> torch.Tensor:
     """The real values, in float32, that `matmul` takes for one of its operands."""
-    a_type, b_type = _seeded([a_type, b_type], None if draws is None else draws[:2])
+    a_type, b_type = seeded([a_type, b_type], None if draws is None else draws[:2])
     rounding = None
     if is_b and is_stochastic(a_type) and is_stochastic(b_type):
         seed = seed_of(b_type)
         rounding = fb.Stochastic(seed, offset=_SECOND_STREAM if seed == seed_of(a_type) else 0)
     fmt, axis = (b_type, -min(values.ndim, 2)) if is_b else (a_type, -1)
-    cast = fb.block_quantize(values, fmt, axis=axis, rounding=rounding)
-    return _tensor(cast.dequantize(), values, torch.float32)
+    source = rotated(values, axis) if rotates(fmt) else values
+    cast = fb.block_quantize(source, without_rotation(fmt), axis=axis, rounding=rounding)
+    real = _tensor(cast.dequantize(), values, torch.float32)
+    if not rotates(fmt):
+        return real
+    return rotated(real, axis, inverse=True).narrow(axis, 0, values.shape[axis]).contiguous()
 
 
 @operand.register_fake  # type: ignore[untyped-decorator]

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 import fewbits as fb
-from fewbits._core import _type_traits
 from fewbits._types import NumberType
 from fewbits.torch import _operators
 from fewbits.torch._number_types import (
     arithmetic_dtype,
+    as_gradient_type,
     draw_seeds,
     has_seed,
     holds_casts,
@@ -51,13 +51,6 @@ def straight_through(
 ) -> torch.Tensor:
     function = _StraightThrough if torch.compiler.is_compiling() else _StraightThroughBothWays
     return function.apply(x, cast, grad_fmt)
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _as_gradient_type(text: str) -> str:
-    """Loss scaling must see an overflow, so a type with a fixed scale does not saturate."""
-    block, has_tensor_scale, *_ = _type_traits(text)
-    return text if block or has_tensor_scale or ",overflow=" in text else f"{text},overflow=ieee"
 
 
 def _cast_gradient(grad: torch.Tensor, fmt: str) -> torch.Tensor:
@@ -101,7 +94,7 @@ def quantize(
     gradient that overflows, or is not finite, comes out as Inf or NaN.
     """
     text = text_of(fmt, "fmt")
-    gradient = None if grad_fmt is None else _as_gradient_type(text_of(grad_fmt, "grad_fmt"))
+    gradient = None if grad_fmt is None else as_gradient_type(text_of(grad_fmt, "grad_fmt"))
     stochastic, random, needs_seed = None, None, False
     if isinstance(rounding, fb.Stochastic):
         stochastic, random, needs_seed = _unpack(rounding)

@@ -26,6 +26,8 @@ class Origin:
 
     layer: Layer | None
     is_skipped: bool = False
+    # Of the layer's own parameter or buffer that it is made of.
+    name: str = "weight"
 
 
 _CONSTANT = Origin(None)
@@ -87,7 +89,8 @@ class Weights:
             if buffer is not None:
                 self._origins[buffer] = _CONSTANT
         for name, weight in own_weights(module):
-            self._origins[weight] = Origin(layer, layer.arithmetic is None or name in layer.skipped)
+            is_skipped = layer.arithmetic is None or name in layer.skipped
+            self._origins[weight] = Origin(layer, is_skipped, name)
 
     def follow(self, name: str, inputs: list[torch.Tensor], result: Any) -> None:
         """Gives the result of an operation that is no product its origin."""

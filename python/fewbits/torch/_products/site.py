@@ -34,8 +34,8 @@ class Site:
 class Product:
     """One call of a PyTorch function that multiplies and sums."""
 
-    # Gives the function's result by way of `Site.multiply`. None where it takes no weight.
-    emulate: Callable[[Site], Any] | None
+    # Gives the function's result by way of `Site.multiply`.
+    emulate: Callable[[Site], Any]
     # The multiply-adds, given the result.
     count: Callable[[Any], Any]
     # The operands that may be activations or weights.
