@@ -35,6 +35,8 @@ Command diagnose_command() {
        {"--from", &arguments->options.from,
         "Take this stage's actual values as given, and replay all later stages from them", false,
         "STAGE"},
+       {"--must-see", &arguments->options.must_see,
+        "Say undecided unless a relative error of this size would have shown (0.1)"},
        {"--html", &arguments->html, "Write the result as one page", false, "FILE", true},
        json_argument(arguments->json),
        {"--atol", &arguments->options.tolerance.absolute,

@@ -16,6 +16,10 @@ endfunction()
 # This lets GCC vectorise loops with choices. It must not reach code that rounds: with it, GCC 12
 # turns a conversion to an integer and back into a truncation, which keeps the sign of a zero.
 set(no_traps -fno-trapping-math)
+# Plain loops over elements need the vectoriser, and little else of -O3, which doubles their build.
+set(fewbits_loops "$<$<CONFIG:Release>:-O2;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>>")
+set_property(SOURCE src/noise/analytic/sum_noise.cpp src/noise/analytic/product_noise.cpp
+             PROPERTY COMPILE_OPTIONS ${no_traps})
 
 fewbits_folder(core)
 fewbits_folder(format USES core OPTIONS ${fewbits_quick_compile})
@@ -28,8 +32,12 @@ fewbits_folder(measure USES matmul)
 fewbits_folder(mlp USES matmul activation)
 fewbits_folder(io USES quant OPTIONS ${fewbits_quick_compile})
 fewbits_folder(convert USES io measure OPTIONS ${fewbits_quick_compile})
-fewbits_folder(case USES convert activation OPTIONS ${fewbits_quick_compile})
-fewbits_folder(diagnose USES case OPTIONS ${no_traps})
+fewbits_folder(graph USES measure activation OPTIONS ${fewbits_loops})
+fewbits_folder(noise USES graph OPTIONS ${fewbits_loops})
+fewbits_folder(judge USES noise OPTIONS ${fewbits_loops} ${no_traps})
+fewbits_folder(causes USES judge OPTIONS ${fewbits_quick_compile})
+fewbits_folder(case USES graph convert OPTIONS ${fewbits_quick_compile})
+fewbits_folder(diagnose USES causes case OPTIONS ${fewbits_quick_compile})
 fewbits_folder(trial USES mlp convert diagnose)
 fewbits_folder(report USES diagnose trial convert OPTIONS ${fewbits_quick_compile})
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <ostream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,7 +16,7 @@ namespace fewbits {
 enum class Verdict : std::uint8_t {
   rounding,   ///< The declared arithmetic accounts for the error.
   fault,      ///< It does not.
-  undecided,  ///< The data cannot tell: an all-zero output would pass, or nothing checks the stage.
+  undecided,  ///< The data cannot tell: too large an error would pass, or nothing checks the stage.
 };
 
 enum class Cause : std::uint8_t {
@@ -29,6 +30,13 @@ enum class Cause : std::uint8_t {
   overflow,
   activation_variant,
   region,
+  mask,
+  layout,
+  constant,
+  offset,
+  missing_step,
+  order,
+  non_finite,
   unknown,
 };
 
@@ -37,11 +45,18 @@ std::string_view to_string(Verdict verdict);
 /// "scale", "k-tail", "missing-bias", ...
 std::string_view to_string(Cause cause);
 
+/// So that test frameworks print them by name.
+inline std::ostream& operator<<(std::ostream& out, Verdict verdict) {
+  return out << to_string(verdict);
+}
+inline std::ostream& operator<<(std::ostream& out, Cause cause) { return out << to_string(cause); }
+
 /// What a stage did. Unless the cause is `unknown`, a replay with it leaves only rounding.
 struct Explanation {
   std::string stage{};
   Cause cause = Cause::unknown;
   std::string detail{};  ///< A clause: "the last 8 of 1032 products are missing".
+  std::string source{};  ///< The stage's, if it has one: "norm.py:12".
 };
 
 struct Fault : Explanation {
@@ -97,6 +112,7 @@ struct StageDiagnosis {
   std::string name{};
   std::string op{};  ///< "matmul", "gelu-tanh", ...
   std::vector<std::string> inputs{};
+  std::string source{};
   Shape shape{};
   /// Whether the stage's own checkpoint was judged. If not, its verdict follows from later ones,
   /// and only `fault` and, where there is an actual, the findings on the reference are filled in.
@@ -120,6 +136,9 @@ struct StageDiagnosis {
   double rms_over_noise = 0;
   double max_over_noise = 0;
   std::size_t beyond_noise = 0;  ///< Elements that rounding cannot reach.
+  /// Elements that a healthy device may give any value, and those of them that hang on a near tie.
+  std::size_t unjudged = 0;
+  std::size_t near_ties = 0;
   BlindSpot blind_spot{};
   /// Accumulators, such as "h100", that reproduce this product bit for bit.
   std::vector<std::string> matching_devices{};
@@ -137,6 +156,7 @@ struct Diagnosis {
   std::vector<StageDiagnosis> stages{};
   /// The stage whose checkpoint would settle an `undecided` or narrow a fault down; may be empty.
   std::string dump_next{};
+  double must_see = kMustSee;
   Tolerance tolerance{};
 };
 
@@ -144,6 +164,7 @@ struct DiagnoseOptions {
   /// Take this stage's actual values as given, and replay all later stages from them instead of
   /// from their own checkpoints. It and the stages before it are not judged.
   std::optional<std::string> from{};
+  std::optional<double> must_see{};  ///< In place of the case's.
   /// For the figures and the crossings. Verdicts do not depend on it.
   Tolerance tolerance{};
 };

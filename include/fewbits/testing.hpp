@@ -1,9 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <source_location>
 #include <stdexcept>
 
 #include "fewbits/accumulator.hpp"
+#include "fewbits/case.hpp"
 #include "fewbits/matmul.hpp"
 #include "fewbits/number_type.hpp"
 #include "fewbits/quantized.hpp"
@@ -23,12 +25,18 @@ struct AssertMatmulOptions {
   OperandTypes operands{};
   Accumulator accumulate{};
   NumberType output{};
+  double must_see = kMustSee;
 };
 
-/// Throws AssertionError unless rounding accounts for the difference between `actual` and a x b.
-/// Data that cannot tell, because zeros would pass, fails too. Shapes are those of numpy.matmul,
-/// but a batch of `b` matrices needs plain tensors as operands.
+/// Throws AssertionError, with the caller's file and line, unless the verdict is `rounding`. Data
+/// that cannot tell fails too.
+void assert_rounding(const Case& input,
+                     const std::source_location& caller = std::source_location::current());
+
+/// The same for `actual` as a x b, with the shapes of numpy.matmul. Integers as wide as a declared
+/// float type are read as its codes.
 void assert_matmul(const TensorView& actual, const Operand& a, const Operand& b,
-                   const AssertMatmulOptions& options);
+                   const AssertMatmulOptions& options,
+                   const std::source_location& caller = std::source_location::current());
 
 }  // namespace fewbits::testing

@@ -295,16 +295,36 @@ def _read_codes(path: str | os.PathLike, key: str | None, dtype: fewbits._types.
 
 def _write_tensors(path: str | os.PathLike, keys: Sequence[str] | None, tensors: Sequence[numpy.typing.ArrayLike | Quantized], fmt: fewbits._types.NumberType | None) -> None: ...
 
-def _diagnose_dict(case: object, from_stage: str | None, atol: float, rtol: float) -> tuple[str, str, str]:
-    """The text, JSON and HTML of a diagnosis."""
+class _Diagnosed:
+    """A diagnosis and its case."""
 
-def _diagnose_file(path: bytes, from_stage: str | None, atol: float, rtol: float) -> tuple[str, str, str]:
-    """The text, JSON and HTML of a diagnosis."""
+    @property
+    def verdict(self) -> str: ...
+
+    @property
+    def first_fault(self) -> tuple[str, str, str] | None: ...
+
+    def to_text(self) -> str: ...
+
+    def to_json(self) -> str: ...
+
+    def to_html(self) -> str: ...
+
+    def save(self, folder: bytes) -> None: ...
+
+def _diagnose(case: object, from_stage: str | None, must_see: float | None, atol: float, rtol: float) -> _Diagnosed:
+    """Of a dict, or of a path as bytes."""
+
+def _check_sums(accumulate: str) -> None:
+    """Raises ValueError unless a case may declare this accumulator."""
+
+def _replay(case: object) -> numpy.typing.NDArray[Any]:
+    """The last stage's values, in float64."""
 
 def _compare(actual: numpy.typing.ArrayLike, reference: numpy.typing.ArrayLike, fmt: fewbits._types.NumberType | None, atol: float, rtol: float) -> tuple[str, str]:
     """The text and JSON of a comparison."""
 
-def _matmul_failure(actual: numpy.typing.ArrayLike, a: numpy.typing.ArrayLike | Quantized, b: numpy.typing.ArrayLike | Quantized, bias: numpy.typing.ArrayLike | None, a_type: fewbits._types.NumberType, b_type: fewbits._types.NumberType, accumulate: str, output: fewbits._types.NumberType) -> str | None:
+def _matmul_failure(actual: numpy.typing.ArrayLike, a: numpy.typing.ArrayLike | Quantized, b: numpy.typing.ArrayLike | Quantized, bias: numpy.typing.ArrayLike | None, a_type: fewbits._types.NumberType, b_type: fewbits._types.NumberType, accumulate: str, output: fewbits._types.NumberType, must_see: float) -> str | None:
     """Why a product is wrong, or None."""
 
 def _type_traits(fmt: fewbits._types.NumberType) -> tuple[list[int], bool, bool, int | None]: ...

@@ -5,17 +5,15 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fewbits import _core
-from fewbits._interop import type_text
 from fewbits._types import NumberType
 
-_DEEPEST_NESTING = 8
-_TENSOR_KEYS = ("actual", "reference", "file", "scales")
+MUST_SEE = 0.1
+Verdict = Literal["rounding", "fault", "undecided"]
 
 
 class Fault(NamedTuple):
@@ -27,7 +25,9 @@ class Fault(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class _Result:
+class Comparison:
+    """How two tensors differ. Print it, or read `to_dict()`. True if all is within tolerance."""
+
     _text: str
     _json: str
 
@@ -39,85 +39,92 @@ class _Result:
     def __repr__(self) -> str:
         return self._text.rstrip()
 
-
-class Comparison(_Result):
-    """How two tensors differ. Print it, or read `to_dict()`. True if all is within tolerance."""
-
     def __bool__(self) -> bool:
         return bool(self.to_dict()["outside_tolerance"] == 0)
 
 
-@dataclass(frozen=True, repr=False)
-class Diagnosis(_Result):
+class _Rendered(NamedTuple):
+    """What a diagnosis becomes when it is pickled: its reports, without the case's tensors."""
+
+    verdict: str
+    first_fault: tuple[str, str, str] | None
+    text: str
+    json: str
+    html: str
+
+    def to_text(self) -> str:
+        return self.text
+
+    def to_json(self) -> str:
+        return self.json
+
+    def to_html(self) -> str:
+        return self.html
+
+    def save(self, folder: bytes) -> None:
+        raise ValueError("a diagnosis that was pickled has no tensors; save it where it was made")
+
+
+class Diagnosis:
     """Rounding or a fault, where, and why. Print it, or read `to_dict()`."""
 
-    _html: str
+    def __init__(self, found: "_core._Diagnosed | _Rendered") -> None:
+        self._found = found
 
     @property
-    def verdict(self) -> Literal["rounding", "fault", "undecided"]:
-        verdict: Literal["rounding", "fault", "undecided"] = self.to_dict()["verdict"]
-        return verdict
+    def verdict(self) -> Verdict:
+        return cast(Verdict, self._found.verdict)
 
     @property
     def sentence(self) -> str:
         """The result in one line, for a bug report."""
-        return self._text.partition("\n")[0]
+        return self._found.to_text().partition("\n")[0]
 
     @property
     def first_fault(self) -> Fault | None:
         """The first faulty stage with its cause and detail, or None."""
-        fault = self.to_dict()["first_fault"]
-        return None if fault is None else Fault(fault["stage"], fault["cause"], fault["detail"])
+        fault = self._found.first_fault
+        return None if fault is None else Fault(*fault)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the command's `--json` writes: non-finite numbers are "nan", "inf" and "-inf"."""
+        result: dict[str, Any] = json.loads(self._found.to_json())
+        return result
 
     def to_html(self) -> str:
         """One self-contained page. Save it as UTF-8."""
-        return self._html
+        return self._found.to_html()
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the case into a folder, from which `fewbits diagnose` gives this result again.
+
+        The tensors are written as they are now. The folder appears whole or not at all.
+        """
+        self._found.save(os.fsencode(folder))
+
+    def __repr__(self) -> str:
+        return self._found.to_text().rstrip()
 
     def __bool__(self) -> bool:
         # Otherwise `assert fb.diagnose(case)` would always pass.
         raise TypeError("a Diagnosis is neither true nor false; test its .verdict")
 
+    def __reduce__(self) -> tuple[type["Diagnosis"], tuple[_Rendered]]:
+        found = self._found
+        reports = found.to_text(), found.to_json(), found.to_html()
+        return Diagnosis, (_Rendered(found.verdict, found.first_fault, *reports),)
+
     def _repr_html_(self) -> str:
         # A frame keeps the page's style sheet out of the notebook.
-        page = html.escape(self._html)
+        page = html.escape(self.to_html())
         return f'<iframe srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
-
-
-def _plain(value: object, depth: int = 0, is_tensor: bool = False, in_tensors: bool = False) -> Any:
-    """A case in the few types that the native reader knows, with texts as bytes."""
-    if depth > _DEEPEST_NESTING:
-        raise ValueError(f"the case nests more than {_DEEPEST_NESTING} deep")
-    if isinstance(value, Mapping):
-        entries = {}
-        for key, entry in value.items():
-            if not isinstance(key, str):
-                raise TypeError(f"the keys of a case are texts, not {key!r}")
-            word = key.lower()
-            if entry is not None:
-                entries[os.fsencode(key)] = _plain(
-                    entry,
-                    depth + 1,
-                    in_tensors or word in _TENSOR_KEYS,
-                    (depth, word) == (0, "tensors"),
-                )
-        return entries
-    if isinstance(value, list | tuple):
-        return np.asarray(value) if is_tensor else [_plain(item, depth + 1) for item in value]
-    if isinstance(value, str | os.PathLike):
-        return os.fsencode(value)
-    if isinstance(value, _core.Format):
-        return str(value).encode()
-    if isinstance(value, np.dtype | type) or type(value).__name__ == "dtype":
-        return type_text(value, "a type in the case").encode()
-    if isinstance(value, np.bool_ | np.integer | np.floating):
-        return value.item()
-    return value
 
 
 def diagnose(
     case: str | os.PathLike[str] | Mapping[str, Any],
     *,
     from_stage: str | None = None,
+    must_see: float | None = None,
     atol: float = 0.001,
     rtol: float = 0.02,
 ) -> Diagnosis:
@@ -125,14 +132,14 @@ def diagnose(
 
     `case` is a case file, its folder, or the same structure as a dict, in which an array or a
     Quantized may stand for any path. With `from_stage`, that stage's actual values are taken as
-    given and all later stages are replayed from them. `atol` and `rtol` decide which elements the
-    figures count as failing, and never the verdict.
+    given and all later stages are replayed from them. The verdict is `undecided` unless a relative
+    error of `must_see` (the case's, or 0.1) would have shown. `atol` and `rtol` decide which
+    elements the figures count as failing, and never the verdict.
     """
-    if isinstance(case, Mapping):
-        return Diagnosis(*_core._diagnose_dict(_plain(case), from_stage, atol, rtol))
-    if not isinstance(case, str | bytes | os.PathLike):
+    if not isinstance(case, Mapping | str | bytes | os.PathLike):
         raise TypeError(f"case must be a path or a dict, not {type(case).__name__}")
-    return Diagnosis(*_core._diagnose_file(os.fsencode(case), from_stage, atol, rtol))
+    source = case if isinstance(case, Mapping) else os.fsencode(case)
+    return Diagnosis(_core._diagnose(source, from_stage, must_see, atol, rtol))
 
 
 def compare(

@@ -17,7 +17,8 @@ void CaseNode::fail(std::string_view message) const { detail::fail("{}: {}", whe
 
 void CaseNode::fail_kind(std::string_view wanted) const {
   constexpr std::array<std::string_view, std::variant_size_v<Value>> kKinds{
-      "a table", "a list", "a text", "a boolean", "an integer", "a decimal number", "an array"};
+      "a table",    "a list",           "a text",   "a boolean",
+      "an integer", "a decimal number", "an array", "a function"};
   const char* subject = key.empty() ? "the case" : "";
   fail(fmt::format("{}{} must be {}, not {}", subject, key.empty() ? "" : quote(key), wanted,
                    kKinds.at(value.index())));
@@ -83,8 +84,7 @@ std::span<const CaseNode> CaseNode::table() const {
   return children;
 }
 
-void CaseNode::check_keys(std::initializer_list<std::string_view> known,
-                          std::string_view what) const {
+void CaseNode::check_keys(const std::vector<std::string_view>& known, std::string_view what) const {
   for (const CaseNode& entry : table()) {
     const auto matches = [&](std::string_view name) { return same_name(name, entry.key); };
     if (std::ranges::none_of(known, matches)) {

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,7 +16,8 @@ namespace fewbits::detail {
 struct CaseNode {
   struct List {};
   struct Table {};
-  using Value = std::variant<Table, List, std::string, bool, std::int64_t, double, CaseTensor>;
+  using Value =
+      std::variant<Table, List, std::string, bool, std::int64_t, double, CaseTensor, Callback>;
 
   std::string key{};    ///< In its table. The items of a list have the list's.
   std::string where{};  ///< What its errors start with: "case.toml:12", or "case['stage'][0]".
@@ -40,7 +40,7 @@ struct CaseNode {
   [[nodiscard]] std::span<const CaseNode> table() const;
 
   /// Throws unless this is a table whose keys are among `known`, each once.
-  void check_keys(std::initializer_list<std::string_view> known, std::string_view what) const;
+  void check_keys(const std::vector<std::string_view>& known, std::string_view what) const;
   /// The entry of a table, or null. Keys are compared like all other spellings.
   [[nodiscard]] const CaseNode* find(std::string_view wanted) const;
   [[nodiscard]] const CaseNode& require(std::string_view wanted, std::string_view what) const;

@@ -3,7 +3,8 @@
 #include <fstream>
 #include <set>
 
-#include "case/model.hpp"
+#include "case/stages.hpp"
+#include "core/fail.hpp"
 #include "core/output_file.hpp"
 #include "core/output_folder.hpp"
 #include "core/text.hpp"
@@ -75,7 +76,33 @@ class TensorFiles {
   std::set<std::string> taken_;
 };
 
+/// TOML tells a float from an integer by its spelling.
+std::string toml_number(double value) {
+  const std::string text = fmt::format("{}", value);
+  return text.find_first_of(".ein") == std::string::npos ? text + ".0" : text;
+}
+
+std::string attribute_text(const Attribute& attribute) {
+  if (const auto* text = std::get_if<std::string>(&attribute)) return toml_text(*text);
+  if (const auto* number = std::get_if<double>(&attribute)) return toml_number(*number);
+  if (const auto* flag = std::get_if<bool>(&attribute)) return fmt::format("{}", *flag);
+  if (const auto* integer = std::get_if<std::int64_t>(&attribute))
+    return fmt::format("{}", *integer);
+  return fmt::format("[{}]", fmt::join(std::get<std::vector<std::int64_t>>(attribute), ", "));
+}
+
+std::string tensor_text(std::string_view name, const CaseTensor& tensor, TensorFiles& files) {
+  const auto* plain = std::get_if<Tensor>(&tensor);
+  const bool is_number =
+      plain != nullptr && plain->rank() == 0 && plain->type == ElementType::of<double>();
+  return is_number ? toml_number(diagnosis::to_doubles(*plain)[0]) : files.add(name, "", tensor);
+}
+
 std::string stage_text(const Stage& stage, TensorFiles& files) {
+  if (stage.callback) {
+    fail("{}{} is not an op of case files, so this case cannot be saved",
+         stage.source.empty() ? "" : printable(stage.source) + ": ", quote(stage.op));
+  }
   std::string text = "\n[[stage]]\n";
   const auto add = [&](std::string_view key, std::string_view value) {
     text += fmt::format("{} = {}\n", key, value);
@@ -83,18 +110,22 @@ std::string stage_text(const Stage& stage, TensorFiles& files) {
   std::vector<std::string> inputs(stage.inputs.size());
   std::ranges::transform(stage.inputs, inputs.begin(), toml_text);
   add("name", toml_text(stage.name));
-  add("op", toml_text(op_name(stage)));
+  add("op", toml_text(stage.op));
   add("inputs", fmt::format("[{}]", fmt::join(inputs, ", ")));
-  if (stage.op == Op::matmul) {
-    if (stage.transpose_b) add("transpose_b", "true");
+  for (const auto& [key, attribute] : stage.attributes) add(key, attribute_text(attribute));
+  const diagnosis::OpDef& op = diagnosis::op_of(stage);
+  if (op.multiplies) {
     const std::string a = toml_text(stage.operands.a.to_string());
     const std::string b = toml_text(stage.operands.b.to_string());
     add("operands", a == b ? a : fmt::format("[{}, {}]", a, b));
-    add("accumulate", toml_text(stage.accumulate.to_string()));
-  } else if (stage.compute != Format::fp32()) {
-    add("compute", toml_text(stage.compute.to_string()));
   }
-  add("output", toml_text(stage.output.to_string()));
+  if (op.multiplies || op.sums) add("accumulate", toml_text(stage.accumulate.to_string()));
+  if (stage.compute && (!op.multiplies || op.works_narrow))
+    add("compute", toml_text(stage.compute->to_string()));
+  add("output", toml_text(stage.numbers == Numbers::floats
+                              ? stage.output.to_string()
+                              : (stage.numbers == Numbers::integers ? "integer" : "fp64")));
+  if (!stage.source.empty()) add("source", toml_text(stage.source));
   if (stage.actual) add("actual", files.add(stage.name, ".actual", *stage.actual));
   if (stage.reference) add("reference", files.add(stage.name, ".reference", *stage.reference));
   return text;
@@ -107,12 +138,18 @@ std::filesystem::path write_case(const Case& input, const std::filesystem::path&
   validate(input);
   detail::OutputFolder output(folder, detail::files_of_earlier_case(folder));
   detail::TensorFiles files(output);
-  std::string text =
-      fmt::format("version = {}  {}\n\n[tensors]\n", detail::kCaseVersion, detail::kWrittenMark);
+  std::string text = fmt::format("version = {}  {}\n", detail::kCaseVersion, detail::kWrittenMark);
+  if (input.must_see != kMustSee)
+    text += fmt::format("must_see = {}\n", detail::toml_number(input.must_see));
+  text += "\n[tensors]\n";
   for (const auto& [name, tensor] : input.tensors) {
-    text += fmt::format("{} = {}\n", detail::toml_key(name), files.add(name, "", tensor));
+    text +=
+        fmt::format("{} = {}\n", detail::toml_key(name), detail::tensor_text(name, tensor, files));
   }
   for (const Stage& stage : input.stages) text += detail::stage_text(stage, files);
+  if (text.size() > detail::kLargestCaseFile)
+    detail::fail("a case file has at most 1 MiB, and these {} stages need more",
+                 input.stages.size());
   detail::write_file(output.add(detail::kCaseName), text);
   output.commit();
   return folder / detail::kCaseName;

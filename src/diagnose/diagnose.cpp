@@ -1,13 +1,13 @@
 #include "fewbits/diagnose.hpp"
 
-#include "case/model.hpp"
+#include "causes/matching.hpp"
+#include "causes/search.hpp"
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "diagnose/checkpoint.hpp"
 #include "diagnose/references.hpp"
-#include "diagnose/search.hpp"
-#include "diagnose/sensitivity.hpp"
 #include "diagnose/sentence.hpp"
-#include "diagnose/simulate.hpp"
+#include "judge/sensitivity.hpp"
 #include "measure/error_figures.hpp"
 
 namespace fewbits {
@@ -17,16 +17,19 @@ namespace {
 class Engine {
  public:
   Engine(const Case& input, const DiagnoseOptions& options)
-      : case_(input), options_(options), builder_(input), references_(input, builder_) {
+      : case_(input), options_(options), graphs_(input), references_(input, graphs_) {
+    result_.must_see = options.must_see.value_or(input.must_see);
+    check_must_see(result_.must_see);
     if (options.from) first_judged_ = find_start(*options.from) + 1;
     for (std::size_t index = 0; index < input.stages.size(); ++index) {
       const Stage& stage = input.stages[index];
       const bool used = stage.actual && (!options.from || index < first_judged_);
       known_.push_back(used ? &*stage.actual : nullptr);
       result_.stages.push_back({.name = stage.name,
-                                .op = std::string(op_name(stage)),
-                                .inputs = stage.inputs,
-                                .shape = builder_.shape(index),
+                                .op = stage.op,
+                                .inputs = inputs_of(stage),
+                                .source = stage.source,
+                                .shape = graphs_.add(index)->shape,
                                 .reference_given = stage.reference.has_value()});
     }
     result_.tolerance = options.tolerance;
@@ -50,7 +53,7 @@ class Engine {
 
  private:
   std::size_t find_start(const std::string& name) const {
-    const auto stage = builder_.find_stage(name);
+    const auto stage = graphs_.find_stage(name);
     if (!stage) {
       std::vector<std::string_view> names;
       names.reserve(case_.stages.size());
@@ -68,68 +71,101 @@ class Engine {
 
   void examine(std::size_t index) {
     StageDiagnosis& stage = result_.stages[index];
-    const Floats actual = to_floats(*case_.stages[index].actual, builder_.columns(index));
-    const auto figures = [&](const Floats& other) {
-      return error_figures(actual.span(), other.span(), actual.columns, options_.tolerance);
+    const Value values = reshaped(value_of(*case_.stages[index].actual), stage.shape);
+    const Doubles actual = to_doubles(values);
+    const auto figures = [&](const Doubles& other) {
+      return actual.size() == 0
+                 ? ErrorFigures{}
+                 : error_figures(actual.span(), other.span(), actual.columns, options_.tolerance);
     };
+    Memo memo;
     if (index >= first_judged_) {
-      Segment segment = builder_.build(index, known_);
-      segment.actual = actual;
-      const Assessment assessment = assess(segment);
-      references_.offer(index, assessment);
-      stage.against_replay = figures(assessment.replay.rounded);
-      stage.reference_wrong =
-          stage.reference_given && references_.is_wrong(index, assessment.replay);
-      describe(stage, assessment);
-      decide(stage, assessment);
+      const StageGraphs::Segment segment = graphs_.segment(index, known_);
+      stage.checked = true;
+      for (const std::size_t each : segment.stages)
+        stage.replayed.push_back(case_.stages[each].name);
+      if (actual.size() == 0) {
+        stage.verdict = Verdict::rounding;
+        stage.against_replay = ErrorFigures{};
+      } else {
+        Assessment assessment =
+            assess_checkpoint(case_, graphs_, known_, segment, value_of(actual, stage.shape));
+        references_.offer(index, segment, assessment);
+        const Doubles rounded = stored(assessment.expected.value, assessment.graph.output);
+        stage.against_replay = figures(rounded);
+        stage.reference_wrong = stage.reference_given && references_.is_wrong(index, assessment);
+        describe(stage, assessment);
+        const auto same = [](double a, double b) {
+          return a == b || (std::isnan(a) && std::isnan(b));
+        };
+        decide(stage, assessment, std::ranges::equal(rounded.span(), actual.span(), same));
+        memo = std::move(assessment.memo);
+      }
+      pass_on(stage);
     }
-    stage.against_reference = figures(references_.of(index));
+    stage.against_reference = figures(references_.of(index, memo));
     stage.nan_count = stage.against_reference->nan_count;
     stage.inf_count = stage.against_reference->inf_count;
     stage.crossings = references_.crossings(index, stage);
   }
 
-  static void describe(StageDiagnosis& stage, const Assessment& assessment) {
+  void describe(StageDiagnosis& stage, const Assessment& assessment) const {
     const Judgement& judgement = assessment.judgement;
-    stage.checked = true;
-    for (const Node& node : assessment.segment.nodes) stage.replayed.push_back(node.name);
     stage.rms_over_noise = judgement.rms_ratio;
     stage.max_over_noise = judgement.max_ratio;
     stage.beyond_noise = judgement.beyond;
-    stage.blind_spot = blind_spot(assessment);
+    stage.unjudged = judgement.ratios.size() - judgement.judged;
+    stage.near_ties = std::min(assessment.expected.near_ties, stage.unjudged);
+    stage.blind_spot = blind_spot(assessment, result_.must_see);
     stage.map = noise_map(judgement.ratios);
     stage.histogram = noise_histogram(assessment);
-    stage.notes = assessment.variants;
-    if (const std::size_t size = judgement.ratios.size(); judgement.judged < size) {
-      stage.notes.push_back(
-          fmt::format("{} of {} elements cannot be judged, since an input is not finite or an "
-                      "overflow on the way is legal",
-                      size - judgement.judged, size));
-    }
-    if (!judgement.passed) return;
+    stage.notes = assessment.liberties;
+    std::ranges::move(saturations(assessment), std::back_inserter(stage.notes));
+    const Ref& last = unwrapped(assessment.graph.root);
+    if (!judgement.passed || !last->summation) return;
     std::vector<std::string> candidates = device_accumulators();
-    candidates.insert(candidates.begin(),
-                      {assessment.segment.last().accumulate.to_string(), "fp32"});
-    stage.matching_devices =
-        matching_accumulators(assessment.segment, assessment.replay.rounded, candidates);
+    candidates.insert(candidates.begin(), {last->summation->accumulate.to_string(), "fp32"});
+    stage.matching_devices = matching_accumulators(assessment, candidates);
   }
 
-  void decide(StageDiagnosis& stage, const Assessment& assessment) {
-    const bool reproduced = !stage.matching_devices.empty();
-    if (!assessment.passed()) {
+  void decide(StageDiagnosis& stage, const Assessment& assessment, bool is_exact) const {
+    // Any error at all would have spoilt a match bit for bit.
+    const bool is_reproduced = is_exact || !stage.matching_devices.empty();
+    if (is_exact) {
+      stage.unjudged = stage.near_ties = 0;
+    } else if (!assessment.passed()) {
       stage.fault = find_cause(assessment);
-    } else if (!reproduced) {
+    } else if (!is_reproduced) {
       stage.fault = find_subtle_fault(assessment);
     }
     if (stage.fault) {
       stage.verdict = Verdict::fault;
-    } else if (reproduced || !zeros_would_pass(assessment)) {
-      stage.verdict = Verdict::rounding;
+      return;
     }
+    if (is_reproduced || stage.blind_spot.scale_error <= result_.must_see ||
+        is_rightly_zero(assessment))
+      stage.verdict = Verdict::rounding;
+    if (stage.source.empty() && stage.replayed.size() > 1 && is_fused(assessment))
+      stage.notes.emplace_back(
+          "the stages without a checkpoint hand their results on without rounding them");
+  }
 
+  /// No factor shows on zeros, and where they have no noise, nothing else can hide.
+  static bool is_rightly_zero(const Assessment& assessment) {
+    const Expectation& expected = assessment.expected;
+    for (std::size_t i = 0; i < expected.value.size(); ++i) {
+      const Noise& noise = expected.noise[i];
+      const bool is_fixed = expected.value[i] == 0 || !std::isfinite(expected.value[i]);
+      if (!is_fixed || noise.reach != 0 || !noise.bounded()) return false;
+    }
+    return true;
+  }
+
+  /// Gives a checkpoint's verdict to the stages that it covers, and to the whole.
+  void pass_on(const StageDiagnosis& stage) {
     const std::vector<std::string>& replayed = stage.replayed;
     for (const std::string& name : replayed) {
-      StageDiagnosis& inner = result_.stages[*builder_.find_stage(name)];
+      StageDiagnosis& inner = result_.stages[*graphs_.find_stage(name)];
       if (inner.checked || inner.fault) continue;
       if (stage.verdict == Verdict::rounding) inner.verdict = Verdict::rounding;
       if (stage.fault && stage.fault->stage == name) {
@@ -140,7 +176,7 @@ class Engine {
     if (result_.first_fault || stage.verdict == Verdict::rounding) return;
     result_.first_fault = stage.fault;
     if (stage.fault) result_.dump_next.clear();
-    if (replayed.size() > 1 && result_.dump_next.empty() &&
+    if (replayed.size() > 1 && stage.source.empty() && result_.dump_next.empty() &&
         (!stage.fault || !is_located(*stage.fault))) {
       result_.dump_next = replayed[replayed.size() - 2];
     }
@@ -148,17 +184,17 @@ class Engine {
 
   static bool is_located(const Fault& fault) {
     return fault.cause != Cause::unknown && fault.cause != Cause::region &&
-           fault.cause != Cause::accumulator &&
+           fault.cause != Cause::accumulator && fault.cause != Cause::non_finite &&
            std::ranges::all_of(fault.ties,
                                [&](const Explanation& tie) { return tie.stage == fault.stage; });
   }
 
   const Case& case_;
   const DiagnoseOptions& options_;
-  SegmentBuilder builder_;
+  StageGraphs graphs_;
   References references_;
   std::size_t first_judged_ = 0;
-  SegmentBuilder::Known known_;
+  StageGraphs::Known known_;
   Diagnosis result_;
 };
 
@@ -167,6 +203,7 @@ class Engine {
 
 Diagnosis diagnose(const Case& input, const DiagnoseOptions& options) {
   const detail::DefaultFloatFlags flags;
+  validate(input);
   const detail::diagnosis::GridMemory memory;
   return detail::diagnosis::Engine(input, options).run();
 }

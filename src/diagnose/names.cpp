@@ -13,7 +13,7 @@ std::string_view to_string(Verdict verdict) {
 }
 
 std::string_view to_string(Cause cause) {
-  constexpr detail::Names<Cause, 11> kNames{{
+  constexpr detail::Names<Cause, 18> kNames{{
       {"scale", Cause::scale},
       {"k-tail", Cause::k_tail},
       {"missing-bias", Cause::missing_bias},
@@ -24,6 +24,13 @@ std::string_view to_string(Cause cause) {
       {"overflow", Cause::overflow},
       {"activation-variant", Cause::activation_variant},
       {"region", Cause::region},
+      {"mask", Cause::mask},
+      {"layout", Cause::layout},
+      {"constant", Cause::constant},
+      {"offset", Cause::offset},
+      {"missing-step", Cause::missing_step},
+      {"order", Cause::order},
+      {"non-finite", Cause::non_finite},
       {"unknown", Cause::unknown},
   }};
   return detail::name_of(kNames, cause);

@@ -5,20 +5,30 @@ namespace {
 
 constexpr std::size_t kListedCrossings = 1000;
 
-Tensor as_tensor(const Floats& grid) {
-  return {MutableView(grid.values, ElementType::of<float>(), {grid.rows, grid.columns}),
-          grid.owner};
+// A reference this many times as far from its exact value as the device is, is no yardstick for it.
+constexpr double kFarReference = 8;
+
+Tensor as_tensor(const Doubles& grid, const Shape& shape) { return value_of(grid, shape); }
+
+double squared_distance(const Doubles& a, const Doubles& b) {
+  double squares = 0;
+  for (std::size_t i = 0; i < a.size(); ++i)
+    squares += std::isfinite(a[i] - b[i]) ? std::pow(a[i] - b[i], 2) : 0;
+  return squares;
 }
 
-/// The segment as a high-precision reference computes it: without casts, and with float32 sums.
-Segment without_casts(Segment segment) {
-  for (Node& node : segment.nodes) {
-    node.operands = {};
-    node.accumulate = {};
-    const bool last = &node == &segment.nodes.back();
-    if (!last || node.output.type.chooses_scales()) node.output = {};
-  }
-  return segment;
+/// A recorded reference may take the liberties that it records, so only its distance shows them.
+bool is_far(const Doubles& reference, const Assessment& assessment) {
+  const Expectation& expected = assessment.expected;
+  if (assessment.graph.output && assessment.graph.output->is_meaning()) return false;
+  const double device = squared_distance(assessment.actual, expected.value) +
+                        squared_distance(stored(expected.value, expected.output), expected.value);
+  const double own = squared_distance(reference, expected.value);
+  const double size =
+      squared_distance(expected.value, tabulate<double>(reference, [](std::size_t) { return 0; }));
+  // Float32's errors differ by more than that factor from one order to another.
+  const double noticeable = std::pow(Format::fp16().eps() / 4, 2) * size;
+  return assessment.passed() && own > noticeable && own > kFarReference * kFarReference * device;
 }
 
 void explain_rows(Crossings& crossings, const StageDiagnosis& figures) {
@@ -38,81 +48,84 @@ void explain_rows(Crossings& crossings, const StageDiagnosis& figures) {
 
 }  // namespace
 
-References::References(const Case& input, SegmentBuilder& builder)
-    : case_(input), builder_(builder) {
+References::References(const Case& input, StageGraphs& graphs) : case_(input), graphs_(graphs) {
   for (const Stage& stage : input.stages) values_.push_back(stage.reference);
 }
 
-Floats References::of(std::size_t stage) {
+Doubles References::of(std::size_t stage, const Memo& memo) {
+  const Shape& shape = graphs_.shape(stage);
   if (!values_[stage]) {
-    SegmentBuilder::Known known;
+    StageGraphs::Known known;
     for (const auto& value : values_) known.push_back(value ? &*value : nullptr);
-    Segment segment = builder_.build(stage, known);
-    for (Node& node : segment.nodes) {
-      if (node.output.is_stochastic()) node.output = node.output.with_rounding(Round::nearest_even);
-    }
-    values_[stage] = as_tensor(replay(segment, Effort::values).rounded);
+    const Graph graph = graphs_.segment(stage, known).graph;
+    keep(stage, to_doubles(evaluate(graph.root, whole_region(shape), {.known = &memo})),
+         graph.output);
   }
-  return to_floats(*values_[stage], builder_.columns(stage));
+  return to_doubles(reshaped(value_of(*values_[stage]), shape));
 }
 
-void References::offer(std::size_t stage, const Assessment& assessment) {
-  if (values_[stage] || !assessment.variants.empty()) return;
-  for (const Node& node : assessment.segment.nodes) {
-    if (node.output.is_stochastic()) return;
-    for (const Input& input : node.inputs) {
-      const auto source = builder_.find_stage(input.name);
-      if (source && (!input.node || case_.stages[*source].reference)) return;
-    }
-  }
-  values_[stage] = as_tensor(assessment.replay.rounded);
+void References::keep(std::size_t stage, const Doubles& exact, std::optional<Cast> output) {
+  if (output && output->is_stochastic()) output = output->with_rounding(Round::nearest_even);
+  const Value value = as_tensor(exact, graphs_.shape(stage));
+  values_[stage] = output ? cast_value(value, *output) : value;
 }
 
-bool References::is_wrong(std::size_t stage, const Replay& replay) {
-  const Floats reference = of(stage);
+void References::offer(std::size_t stage, const StageGraphs::Segment& segment,
+                       const Assessment& assessment) {
+  const auto has_reference = [&](std::size_t index) { return values_[index].has_value(); };
+  if (assessment.liberties.empty() && segment.known.empty() &&
+      std::ranges::none_of(segment.stages, has_reference))
+    keep(stage, assessment.expected.value, assessment.graph.output);
+}
+
+bool References::is_wrong(std::size_t stage, const Assessment& assessment) {
+  const Doubles reference = of(stage);
+  const Doubles& replay = assessment.expected.value;
+  const Shape& shape = graphs_.shape(stage);
+  if (!case_.stages[stage].source.empty()) {
+    return !Cast{case_.stages[stage].operands.a}.is_meaning() &&
+           assessment.expected.crossings.empty() && assessment.expected.near_ties == 0 &&
+           is_far(reference, assessment);
+  }
   std::vector<double> badness(reference.rows);
   for_each_row(reference, [&](std::size_t row) {
-    for (std::size_t column = 0; column < reference.columns; ++column) {
-      const double gap = std::abs(reference(row, column) - replay.rounded(row, column));
+    for (std::size_t i = row * reference.columns; i < (row + 1) * reference.columns; ++i) {
+      const double gap = std::abs(reference[i] - replay[i]);
       badness[row] = std::max(badness[row], std::isnan(gap) ? kInfinity : gap);
     }
   });
-  const auto passes = [&](Segment segment) {
-    segment.actual = reference;
-    const bool tensor_scale = std::ranges::any_of(segment.nodes, [](const Node& node) {
-      return node.output.has_tensor_scale() || node.operands[0].has_tensor_scale();
+  const auto passes = [&](const StageGraphs::Known& known) {
+    return std::ranges::any_of(std::array{false, true}, [&](bool without_casts) {
+      const Graph graph = graphs_.segment(stage, known, {.without_casts = without_casts}).graph;
+      return assess_part(graph, sample_of(shape, badness), as_tensor(reference, shape), {})
+          .passed();
     });
-    if (!tensor_scale) segment = segment.sample(sample_rows(segment, badness, {}));
-    return assess(segment).passed();
   };
-  SegmentBuilder::Known given;
+  StageGraphs::Known given;
   for (const Stage& earlier : case_.stages)
     given.push_back(earlier.reference ? &*earlier.reference : nullptr);
-  const Segment from_given = builder_.build(stage, given);
-  if (passes(from_given) || passes(without_casts(from_given))) return false;
   // Its files may be rounded copies of what it went on with.
-  const Segment from_start = builder_.build(stage, SegmentBuilder::Known(given.size()));
-  return from_start.nodes.size() == from_given.nodes.size() ||
-         !(passes(without_casts(from_start)) || passes(from_start));
+  return !passes(given) &&
+         (graphs_.segment(stage, given).known.empty() || !passes(StageGraphs::Known(given.size())));
 }
 
 Crossings References::crossings(std::size_t stage, const StageDiagnosis& figures) {
   const Stage& declared = case_.stages[stage];
-  const auto source = builder_.find_stage(declared.inputs[0]);
-  if ((declared.op != Op::matmul && declared.op != Op::cast) || !source ||
-      !case_.stages[*source].actual)
-    return {};
+  if (declared.op != Op::matmul && declared.op != Op::cast) return {};
+  const auto source = graphs_.find_stage(declared.inputs[0]);
+  if (!source || !case_.stages[*source].actual) return {};
   const CaseTensor& given = *case_.stages[*source].actual;
   Cast cast{declared.op == Op::matmul ? declared.operands.a : declared.output};
   if (declared.op == Op::matmul && std::holds_alternative<Quantized>(given)) cast = {};
   if (cast.is_stochastic()) return {};  // Its boundaries are drawn at random.
 
-  const Floats actual = to_floats(given, builder_.columns(*source));
-  const Floats reference = of(*source);
+  const Floats actual = to_floats(reshaped(value_of(given), graphs_.shape(*source)));
+  of(*source);
+  const Floats reference = to_floats(reshaped(value_of(*values_[*source]), graphs_.shape(*source)));
   const Floats actual_cast = cast_values(actual, cast);
   const Floats reference_cast = cast_values(reference, cast);
   // A tensor's own scale moves every value a little; another code moves one by a step.
-  const double blur = cast.scales_exactly() ? 0 : cast.type.format.eps() / 4;
+  const double blur = cast.scales_exactly() ? 0 : cast.format().eps() / 4;
   Crossings crossings;
   for (std::size_t i = 0; i < actual.size(); ++i) {
     const float ours = actual_cast[i];

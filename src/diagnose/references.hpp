@@ -1,30 +1,29 @@
 #pragma once
 
-#include "diagnose/assess.hpp"
+#include "case/stages.hpp"
 #include "fewbits/diagnose.hpp"
+#include "judge/assess.hpp"
 
 namespace fewbits::detail::diagnosis {
 
-/// The reference of each stage: the given one, or a replay from the references of its inputs.
+/// The reference side of a case: given, or computed with exact sums and rounded at checkpoints.
 class References {
  public:
-  References(const Case& input, SegmentBuilder& builder);
+  References(const Case& input, StageGraphs& graphs);
 
-  Floats of(std::size_t stage);
-
-  /// Spares a replay if a segment was built from the case's tensors alone, as its reference is.
-  void offer(std::size_t stage, const Assessment& assessment);
-
-  /// Whether a given reference follows from its inputs in none of the usual ways. `replay` is that
-  /// of the device's checkpoint, and points to the rows worth testing.
-  bool is_wrong(std::size_t stage, const Replay& replay);
-
-  /// Of the first operand of a product, or the input of a cast. The figures must be filled in.
+  /// `memo` may hold casts that it needs.
+  Doubles of(std::size_t stage, const Memo& memo = {});
+  /// Saves a replay: one that starts from the case's tensors is the reference too.
+  void offer(std::size_t stage, const StageGraphs::Segment& segment, const Assessment& assessment);
+  /// Whether a given reference follows from its inputs neither as declared nor in high precision.
+  bool is_wrong(std::size_t stage, const Assessment& assessment);
   Crossings crossings(std::size_t stage, const StageDiagnosis& figures);
 
  private:
+  void keep(std::size_t stage, const Doubles& exact, std::optional<Cast> output);
+
   const Case& case_;
-  SegmentBuilder& builder_;
+  StageGraphs& graphs_;
   std::vector<std::optional<CaseTensor>> values_;
 };
 

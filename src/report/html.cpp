@@ -168,6 +168,7 @@ std::string to_html(const Diagnosis& diagnosis) {
   std::string sections;
   const std::size_t telling = detail::telling_stage(diagnosis);
   for (std::size_t i = 0; i < diagnosis.stages.size(); ++i) {
+    if (!detail::is_listed(diagnosis.stages[i])) continue;
     chain += detail::chain_link(diagnosis.stages[i], i);
     sections.insert(i == telling ? 0 : sections.size(), detail::section(diagnosis.stages[i], i));
   }

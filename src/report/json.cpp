@@ -65,6 +65,7 @@ Json json_of(const Explanation& explanation) {
   json["stage"] = explanation.stage;
   json["cause"] = to_string(explanation.cause);
   json["detail"] = explanation.detail;
+  json["source"] = explanation.source.empty() ? Json() : Json(explanation.source);
   return json;
 }
 
@@ -119,6 +120,8 @@ Json json_of(const StageDiagnosis& stage) {
   json["rms_over_noise"] = stage.checked ? json_number(stage.rms_over_noise) : Json();
   json["max_over_noise"] = stage.checked ? json_number(stage.max_over_noise) : Json();
   json["beyond_noise"] = stage.beyond_noise;
+  json["unjudged"] = stage.unjudged;
+  json["near_ties"] = stage.near_ties;
   json["blind_spot"] = stage.checked ? json_of(stage.blind_spot) : Json();
   json["matching_devices"] = stage.matching_devices;
   json["notes"] = stage.notes;
@@ -143,6 +146,7 @@ std::string to_json(const Diagnosis& diagnosis) {
   json["sentence"] = diagnosis.sentence;
   json["first_fault"] = json_of(diagnosis.first_fault);
   json["dump_next"] = diagnosis.dump_next.empty() ? Json() : Json(diagnosis.dump_next);
+  json["must_see"] = json_number(diagnosis.must_see);
   json["tolerance"] = json_of(diagnosis.tolerance);
   json["stages"] = Json::array();
   for (const StageDiagnosis& stage : diagnosis.stages) json["stages"].push_back(json_of(stage));

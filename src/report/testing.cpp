@@ -2,9 +2,9 @@
 
 #include <string>
 
+#include "cast/codes.hpp"
 #include "core/fail.hpp"
 #include "fewbits/report.hpp"
-#include "tensor/layout.hpp"
 
 namespace fewbits::testing {
 namespace {
@@ -22,57 +22,12 @@ CaseTensor borrowed(const Operand& operand) {
   return borrowed(std::get<TensorView>(operand));
 }
 
-void assert_one_product(const TensorView& actual, const Operand& a, const Operand& b,
-                        const AssertMatmulOptions& options, const std::string& name) {
-  Case product{.tensors = {{"a", borrowed(a)}, {"b", borrowed(b)}}};
-  Stage& stage = product.stages.emplace_back(Stage{.name = name,
-                                                   .inputs = {"a", "b"},
-                                                   .operands = options.operands,
-                                                   .accumulate = options.accumulate,
-                                                   .output = options.output,
-                                                   .actual = borrowed(actual)});
-  if (options.bias) {
-    product.tensors.emplace("bias", borrowed(*options.bias));
-    stage.inputs.emplace_back("bias");
-  }
-  const Diagnosis diagnosis = diagnose(product);
-  if (diagnosis.verdict != Verdict::rounding) throw AssertionError(to_text(diagnosis));
-}
-
-Shape batch_of(const TensorView& view) { return {view.shape.begin(), view.shape.end() - 2}; }
-
-/// Matrix number `position` of the view, broadcast over `batch`.
-TensorView matrix_at(const TensorView& view, const Shape& batch, std::size_t position) {
-  const Shape sides(view.shape.end() - 2, view.shape.end());
-  Shape whole = batch;
-  whole.insert(whole.end(), sides.begin(), sides.end());
-  TensorView matrix = detail::broadcast_to(view, whole, "an operand");
-  for (std::size_t axis = batch.size(); axis-- > 0; position /= batch[axis]) {
-    matrix.data += matrix.stride(axis) * static_cast<std::ptrdiff_t>(position % batch[axis]);
-  }
-  matrix.strides = {matrix.stride(batch.size()), matrix.stride(batch.size() + 1)};
-  matrix.shape = sides;
-  return matrix;
-}
-
-void assert_batches(const TensorView& actual, const TensorView& a, const TensorView& b,
-                    const AssertMatmulOptions& options) {
-  const Shape batch = detail::broadcast_shapes(batch_of(a), batch_of(b));
-  Shape shape = batch;
-  shape.insert(shape.end(), {a.shape[a.rank() - 2], b.shape.back()});
-  if (actual.shape != shape) {
-    detail::fail("actual has the shape {}, but the product has {}",
-                 detail::shape_text(actual.shape), detail::shape_text(shape));
-  }
-  if (actual.size() == 0) detail::fail("the product has no elements");
-  AssertMatmulOptions one = options;
-  for (std::size_t i = 0; i < element_count(batch); ++i) {
-    if (options.bias) {
-      one.bias = matrix_at(detail::broadcast_to(*options.bias, shape, "the bias"), batch, i);
-    }
-    assert_one_product(matrix_at(actual, batch, i), matrix_at(a, batch, i), matrix_at(b, batch, i),
-                       one, "matmul" + detail::index_text(batch, i));
-  }
+/// Integers of a declared float type's width hold its codes, as they do in a file.
+CaseTensor as_stated(const Operand& operand, const NumberType& type) {
+  const auto* view = std::get_if<TensorView>(&operand);
+  return view != nullptr && type.format.is_floating() && type.format.bits() < 32
+             ? borrowed(Operand(detail::as_declared(*view, type.format)))
+             : borrowed(operand);
 }
 
 TensorView as_column(TensorView view) {
@@ -83,20 +38,36 @@ TensorView as_column(TensorView view) {
 
 }  // namespace
 
+void assert_rounding(const Case& input, const std::source_location& caller) {
+  const Diagnosis diagnosis = diagnose(input);
+  if (diagnosis.verdict == Verdict::rounding) return;
+  const std::string text = to_text(diagnosis);
+  if (caller.line() == 0) throw AssertionError(text);
+  throw AssertionError(
+      fmt::format("{}asserted at {}:{}\n", text, caller.file_name(), caller.line()));
+}
+
 void assert_matmul(const TensorView& actual, const Operand& a, const Operand& b,
-                   const AssertMatmulOptions& options) {
-  const auto* plain_a = std::get_if<TensorView>(&a);
+                   const AssertMatmulOptions& options, const std::source_location& caller) {
   const auto* plain_b = std::get_if<TensorView>(&b);
-  if (plain_b != nullptr && plain_b->rank() == 1) {
-    AssertMatmulOptions column = options;
-    if (options.bias) column.bias = as_column(*options.bias);
-    assert_one_product(as_column(actual), a, as_column(*plain_b), column, "matmul");
-  } else if (plain_a != nullptr && plain_b != nullptr && plain_a->rank() > 1 &&
-             plain_b->rank() > 2) {
-    assert_batches(actual, *plain_a, *plain_b, options);
-  } else {
-    assert_one_product(actual, a, b, options, "matmul");
+  const bool is_vector = plain_b != nullptr && plain_b->rank() == 1;
+  const auto widened = [&](const TensorView& view) { return is_vector ? as_column(view) : view; };
+  Case product{
+      .tensors = {{"a", as_stated(a, options.operands.a)},
+                  {"b", as_stated(is_vector ? as_column(*plain_b) : b, options.operands.b)}},
+      .must_see = options.must_see};
+  Stage& stage =
+      product.stages.emplace_back(Stage{.name = "matmul",
+                                        .inputs = {"a", "b"},
+                                        .operands = options.operands,
+                                        .accumulate = options.accumulate,
+                                        .output = options.output,
+                                        .actual = as_stated(widened(actual), options.output)});
+  if (options.bias) {
+    product.tensors.emplace("bias", as_stated(widened(*options.bias), options.output));
+    stage.inputs.emplace_back("bias");
   }
+  assert_rounding(product, caller);
 }
 
 }  // namespace fewbits::testing

@@ -66,6 +66,7 @@ std::string to_text(const Diagnosis& diagnosis) {
   std::string notes;
   const StageDiagnosis* last_checked = nullptr;
   for (const StageDiagnosis& stage : diagnosis.stages) {
+    if (!detail::is_listed(stage)) continue;
     detail::add_stage_rows(stage, rows);
     for (const std::string& clause : detail::findings(stage)) {
       notes += printable(stage.name + ": " + clause) + '\n';

@@ -26,7 +26,7 @@ std::string crossings_text(const StageDiagnosis& stage, std::size_t failing_rows
 void add_fault(const Fault& fault, std::vector<std::string>& clauses) {
   for (const Explanation& tie : fault.ties) {
     clauses.push_back(fmt::format("this fits as well: {} in {}: {}", to_string(tie.cause),
-                                  tie.stage, tie.detail));
+                                  tie.source.empty() ? tie.stage : tie.source, tie.detail));
   }
   if (fault.pattern.count > 0 &&
       fault.detail.find(fault.pattern.description) == std::string::npos) {
@@ -67,11 +67,13 @@ std::vector<std::string> findings(const StageDiagnosis& stage) {
     clauses.push_back(
         fmt::format("the checkpoint holds {} NaN and {} Inf", stage.nan_count, stage.inf_count));
   }
-  if (stage.reference_wrong) {
+  if (stage.reference_wrong && stage.source.empty()) {
     clauses.emplace_back("the reference is itself wrong: it does not follow from its inputs");
   }
   std::size_t failing_rows = 0;
-  if (stage.against_reference && !stage.against_reference->mismatch_rows.empty()) {
+  // Whoever checks a function has chosen no tolerance, and need not hear of one.
+  if (stage.source.empty() && stage.against_reference &&
+      !stage.against_reference->mismatch_rows.empty()) {
     const auto& rows = stage.against_reference->mismatch_rows;
     failing_rows = rows.size();
     clauses.push_back(fmt::format("{} {} {} the tolerance against the reference",
@@ -79,7 +81,7 @@ std::vector<std::string> findings(const StageDiagnosis& stage) {
                                   failing_rows == 1 ? "fails" : "fail"));
   }
   if (stage.crossings.count > 0) clauses.push_back(crossings_text(stage, failing_rows));
-  if (stage.replayed.size() > 1) {
+  if (stage.replayed.size() > 1 && stage.source.empty()) {
     clauses.push_back(fmt::format("this checkpoint covers {}", fmt::join(stage.replayed, ", ")));
   }
   if (!stage.matching_devices.empty()) {
@@ -88,6 +90,10 @@ std::vector<std::string> findings(const StageDiagnosis& stage) {
   }
   clauses.insert(clauses.end(), stage.notes.begin(), stage.notes.end());
   return clauses;
+}
+
+bool is_listed(const StageDiagnosis& stage) {
+  return stage.source.empty() || stage.against_reference;
 }
 
 std::string blind_spot_text(const BlindSpot& blind_spot) {

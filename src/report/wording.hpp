@@ -28,6 +28,9 @@ std::string_view verdict_text(const StageDiagnosis& stage);
 std::vector<std::string> findings(const StageDiagnosis& stage);
 
 /// The smallest faults that a checked stage would have shown, as a clause.
+/// Whether a report lists the stage. Of a recorded function, it lists only the results.
+bool is_listed(const StageDiagnosis& stage);
+
 std::string blind_spot_text(const BlindSpot& blind_spot);
 
 }  // namespace fewbits::detail

@@ -138,17 +138,13 @@ Case MlpJob::to_case() const {
 
   add_product("up", "x", tensors_.w_up, tensors_.b_up, actual.up);
   Stage act{.name = "act",
-            .op = Op::activation,
-            .activation = options_.activation,
+            .op = std::string(to_string(options_.activation)),
             .inputs = {"up"},
             .output = options_.output,
             .actual = actual.act};
   if (tensors_.w_gate && actual.gate) {
     add_product("gate", "x", *tensors_.w_gate, {}, *actual.gate);
-    result.stages.push_back({.name = "activated_gate",
-                             .op = Op::activation,
-                             .activation = options_.activation,
-                             .inputs = {"gate"}});
+    result.stages.push_back({.name = "activated_gate", .op = act.op, .inputs = {"gate"}});
     act.op = Op::mul;
     act.inputs = {"activated_gate", "up"};
   }

@@ -29,11 +29,12 @@ std::vector<float> values_of(const CaseTensor& tensor) {
 }
 
 Case gated_layer() {
-  return {.tensors = {{"x", counting({2, 3, 4})}, {"w", counting({5, 4})}, {"b", counting({5})}},
-          .stages = {{.name = "up", .inputs = {"x", "w", "b"}, .transpose_b = true},
-                     {.name = "act", .op = Op::activation, .inputs = {"up"}},
-                     {.name = "gated", .op = Op::mul, .inputs = {"b", "act"}},
-                     {.name = "down", .inputs = {"gated", "w"}, .actual = counting({6, 4})}}};
+  return {
+      .tensors = {{"x", counting({2, 3, 4})}, {"w", counting({5, 4})}, {"b", counting({5})}},
+      .stages = {{.name = "up", .inputs = {"x", "w", "b"}, .attributes = {{"transpose_b", true}}},
+                 {.name = "act", .op = "gelu", .inputs = {"up"}},
+                 {.name = "gated", .op = Op::mul, .inputs = {"b", "act"}},
+                 {.name = "down", .inputs = {"gated", "w"}, .actual = counting({6, 4})}}};
 }
 
 TEST(Validate, InfersShapesThroughAGraph) {
@@ -47,7 +48,7 @@ TEST(Validate, NamesTheStageAndTheMistake) {
     change(broken.stages);
     return test::error_of([&] { validate(broken); });
   };
-  EXPECT_THAT(error_after([](auto& s) { s[0].transpose_b = false; }),
+  EXPECT_THAT(error_after([](auto& s) { s[0].attributes.clear(); }),
               HasSubstr("k is 4 in one and 5 in the other; set transpose_b = true"));
   EXPECT_THAT(error_after([](auto& s) { s[1].inputs = {"down"}; }),
               StartsWith("stage 'act': 'down' is a later stage"));
@@ -69,14 +70,13 @@ TEST(WriteCase, IsReadBackWhateverTheNames) {
                                  {"W", counting({3})}},
                      .stages = {{.name = "w.actual",
                                  .inputs = {odd, "w", "W"},
-                                 .transpose_b = true,
+                                 .attributes = {{"transpose_b", true}},
                                  .operands = {"e4m3fn@0.0123", "mxfp4"},
                                  .accumulate = "fp16/16,split_k=2",
                                  .output = "bf16",
                                  .reference = counting({2, 3})},
                                 {.name = "act",
-                                 .op = Op::activation,
-                                 .activation = Activation::silu,
+                                 .op = "silu",
                                  .inputs = {"w.actual"},
                                  .compute = Format::fp16(),
                                  .actual = counting({2, 3})}}};
@@ -91,13 +91,13 @@ TEST(WriteCase, IsReadBackWhateverTheNames) {
   ASSERT_EQ(read.stages.size(), 2U);
   const Stage& product = read.stages[0];
   EXPECT_EQ(product.inputs, written.stages[0].inputs);
-  EXPECT_TRUE(product.transpose_b);
+  EXPECT_EQ(product.attributes, written.stages[0].attributes);
   EXPECT_EQ(product.operands.a.scale, written.stages[0].operands.a.scale);
   EXPECT_TRUE(product.operands.b.has_coded_scales());
   EXPECT_EQ(product.accumulate.split_k, 2U);
   EXPECT_EQ(product.output.format, Format::bf16());
   EXPECT_TRUE(product.reference && !product.actual);
-  EXPECT_EQ(read.stages[1].activation, Activation::silu);
+  EXPECT_EQ(read.stages[1].op, "silu");
   EXPECT_EQ(read.stages[1].compute, Format::fp16());
 }
 

@@ -108,7 +108,7 @@ void expect_rounding(const Format& operands, const Format& output, const Accumul
         .tensors = {{"x", with_scale(x, x_scale)}, {"w", with_scale(w, w_scale)}, {"bias", bias}},
         .stages = {{.name = "y",
                     .inputs = {"x", "w", "bias"},
-                    .transpose_b = true,
+                    .attributes = {{"transpose_b", true}},
                     .operands = operands,
                     .accumulate = accumulate,
                     .output = output,

@@ -9,6 +9,7 @@
 #include <functional>
 #include <random>
 
+#include "fewbits/activation.hpp"
 #include "fewbits/cast.hpp"
 #include "fewbits/runtime.hpp"
 
@@ -151,7 +152,7 @@ Case layer_with_last_checkpoint(const char* operands, Activation used) {
   layer.stages.resize(3, layer.stages[0]);
   layer.stages[1] = {};
   layer.stages[1].name = "act";
-  layer.stages[1].op = Op::activation;
+  layer.stages[1].op = "gelu";
   layer.stages[1].inputs = {"y"};
   layer.stages[1].output = "fp16";
   layer.stages[2].name = "down";

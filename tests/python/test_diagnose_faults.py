@@ -245,7 +245,7 @@ def test_faults_outside_the_list(device):
     p = Product(device)
     a, b = p.operands()
     p.expect(p.finish(p.sum() + np.roll(p.bias, 1) - p.bias), "unknown", "same in every row")
-    p.expect(p.finish(p.sum() + 0.05), "unknown", "constant offset")
+    p.expect(device.finish(p.sum(), p.bias + 0.05), "offset", "constant offset of 0.0(5|49)")
     p.expect(p.finish(p.sum(np.roll(a, 1, axis=1), b)), "unknown")
     p.expect(p.finish(p.sum() + p.rng.normal(0, 0.2, (24, 56))), "unknown", "times the expected")
 
@@ -349,7 +349,7 @@ def test_a_truncating_sum_is_no_scale_error():
 
 def test_a_small_offset_is_no_accumulator():
     p = Product(HALF, k=512)
-    p.expect(p.finish(p.sum() + 0.003), "unknown", "constant offset")
+    p.expect(p.finish(p.sum() + 0.003), "offset", "constant offset of 0.003")
 
 
 def test_scales_of_operands_that_come_as_codes():
@@ -399,4 +399,4 @@ def test_a_finite_result_of_nan_weights_is_a_fault():
     p = Product(HALF.but(output=Type("fp32")))
     actual = p.finish()
     p.b[3] = np.nan
-    p.expect(actual, "unknown", "the inputs give NaN or Inf, but the result is finite")
+    p.expect(actual, "non-finite", "the inputs give NaN in every element")

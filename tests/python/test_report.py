@@ -138,7 +138,9 @@ def test_assert_matmul_takes_the_shapes_of_numpy():
             fb.testing.assert_matmul(product(left, right) + 1, left, right, **FP16)
     actual = product(batch_a, batch_b)
     actual[1, 2] *= 2
-    with pytest.raises(AssertionError, match=r"^matmul\[1, 2\]: "):
+    with pytest.raises(
+        AssertionError, match=r"^matmul: .*\(batch 1, index 2 of axis 1\) are multiplied by 2"
+    ):
         fb.testing.assert_matmul(actual, batch_a, batch_b, **FP16)
 
 

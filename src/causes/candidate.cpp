@@ -1,0 +1,72 @@
+#include "causes/candidate.hpp"
+
+#include "causes/explainers.hpp"
+
+namespace fewbits::detail::diagnosis {
+namespace {
+
+constexpr double kCostOfParameter = 3;
+constexpr std::size_t kMostConfirmations = 12;
+constexpr std::size_t kMostTies = 3;
+// Errors that move together let chance change a cost by this factor.
+constexpr double kAlike = 1.02;
+
+}  // namespace
+
+double Candidate::cost() const { return misfit.robust + kCostOfParameter * hypothesis.parameters; }
+
+bool for_each_hypothesis(const Probe& probe, Tier tier, double budget,
+                         const std::function<void(Candidate)>& visit) {
+  const double limit = probe.spent() + budget;
+  for (const Proposer propose : proposers_of(tier)) {
+    for (const Ref& node : probe.nodes) {
+      if (node->size() == 0) continue;
+      for (Hypothesis& hypothesis : propose(probe, node)) {
+        if (probe.spent() > limit) return false;
+        const Ref& at = hypothesis.at ? hypothesis.at : node;
+        Explanation explanation = explanation_at(probe, at, hypothesis.cause, hypothesis.detail);
+        visit({std::move(hypothesis), std::move(explanation)});
+      }
+    }
+  }
+  return true;
+}
+
+Explanations best_and_ties(Candidates candidates,
+                           const std::function<bool(const Candidate&, bool)>& holds) {
+  std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+  if (candidates.empty()) return {};
+  // Of those that fit alike, the simplest goes first.
+  const auto tie_limit = [](const Candidate& best) {
+    return kAlike * best.cost() + kClearlyBetter;
+  };
+  const auto worse =
+      std::ranges::upper_bound(candidates, tie_limit(candidates[0]), {}, &Candidate::cost);
+  std::ranges::stable_sort(candidates.begin(), worse, {},
+                           [](const Candidate& c) { return c.hypothesis.parameters; });
+  Explanations found;
+  double limit = kInfinity;
+  std::size_t asked = 0;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.cost() > limit || asked == kMostConfirmations || found.size() > kMostTies) break;
+    const Explanation& next = candidate.explanation;
+    const bool repeats = std::ranges::any_of(found, [&](const Explanation& other) {
+      return other.cause == next.cause &&
+             (next.source.empty() ? other.stage == next.stage : other.source == next.source);
+    });
+    if (repeats) continue;
+    ++asked;
+    if (!holds(candidate, found.empty())) continue;
+    if (found.empty()) limit = tie_limit(candidate);
+    found.push_back(next);
+  }
+  return found;
+}
+
+Fault as_fault(const Explanations& found, const Assessment& assessment) {
+  return {found[0],
+          {found.begin() + 1, found.end()},
+          pattern_of(assessment, assessment.judgement.marked)};
+}
+
+}  // namespace fewbits::detail::diagnosis

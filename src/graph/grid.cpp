@@ -1,0 +1,49 @@
+#include "graph/grid.hpp"
+
+#include <numeric>
+
+namespace fewbits::detail::diagnosis {
+
+Floats transposed(const Floats& grid) {
+  constexpr std::size_t kBand = 16;
+  const auto out = Floats::uninitialised(grid.columns, grid.rows);
+  parallel_for(out.rows, 8 * kBand, [&](std::size_t begin, std::size_t end) {
+    for (std::size_t band = begin; band < end; band += kBand) {
+      const std::size_t stop = std::min(band + kBand, end);
+      for (std::size_t column = 0; column < out.columns; ++column) {
+        for (std::size_t row = band; row < stop; ++row) out(row, column) = grid(column, row);
+      }
+    }
+  });
+  return out;
+}
+
+Indices spread_indices(std::size_t size, std::size_t count) {
+  Indices indices(std::min(size, count));
+  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = i * size / indices.size();
+  return indices;
+}
+
+Indices worst_and_spread(std::size_t size, std::size_t count, const std::vector<double>& badness,
+                         std::size_t worst) {
+  Indices indices(badness.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::stable_sort(indices, std::greater{}, [&](std::size_t i) { return badness[i]; });
+  indices.resize(std::min(indices.size(), worst));
+  std::ranges::copy(spread_indices(size, count - indices.size()), std::back_inserter(indices));
+  return indices;
+}
+
+void make_set(Indices& indices) {
+  std::ranges::sort(indices);
+  indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
+}
+
+double median(std::vector<double>& values) {
+  if (values.empty()) return 0;
+  const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+}  // namespace fewbits::detail::diagnosis
