@@ -3,6 +3,7 @@
 import copyreg as _copyreg
 
 from fewbits import _core, _cuda, popart, testing
+from fewbits._check import check
 from fewbits._core import (
     Format,
     Mlp,
@@ -42,6 +43,7 @@ __all__ = [
     "Quantized",
     "Stochastic",
     "block_quantize",
+    "check",
     "choose_scale",
     "compare",
     "decode",
