@@ -6,8 +6,8 @@
 
 namespace fewbits::detail::diagnosis {
 
-/// Those of `candidates` that reproduce a lone product bit for bit. Of a large product, at most one
-/// is named.
+/// Those of `candidates` that reproduce a lone product bit for bit or, if none does, the first few
+/// `split_orders` that do. Of a large product, at most one is named.
 std::vector<std::string> matching_accumulators(const Assessment& assessment,
                                                const std::vector<std::string>& candidates);
 

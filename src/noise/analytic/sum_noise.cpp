@@ -16,6 +16,13 @@ constexpr double kParts = 8;
 // Promotion, float32's own, and those of a narrower format or a tensor core.
 constexpr std::size_t kMostRoundings = 3;
 
+// Of stored fp16 or FP8 values. Wider ones give no useful bound on what a scale's last bit is
+// worth.
+constexpr double kLargestNarrowProduct = 0x1p32;
+// A complemented term loses at most a quarter of a cut beside the running sum, which is this much
+// of what a sum of one sign loses on other units.
+constexpr double kComplementLean = 0.5;
+
 constexpr double square(double x) { return x * x; }
 
 /// A value of the running sum in real terms, where the unit sums stored values.
@@ -39,6 +46,12 @@ SumNoise::SumNoise(const SumRules& summation, std::size_t depth, double leeway)
   const AccumulatorRoundings unit =
       roundings_of(summation.accumulate, summation.summed(0), summation.summed(1));
   if (unit.term_bits) cut_eps_ = std::ldexp(1, -*unit.term_bits);
+  complements_terms_ = unit.complements_terms;
+  const double largest_product = summation.summed(0).max() * summation.summed(1).max();
+  const bool is_scaled = summation.has_codes || !a.type.is_unscaled() || !b.type.is_unscaled();
+  if (is_scaled && !unit.sums.empty() && largest_product < kLargestNarrowProduct) {
+    underflow_of_scales_ = depth_ * largest_product * 0x1p-150;
+  }
   for (const SumRounding& sum : unit.sums) {
     const bool has_float32_range = sum.type.format.exp() == Format::fp32().exp();
     const double scale = sum.unit == SumRounding::Unit::near_real
@@ -56,7 +69,8 @@ SumNoise::SumNoise(const SumRules& summation, std::size_t depth, double leeway)
 }
 
 double SumNoise::exact_below(double quantum) const {
-  if (is_scaled_inexactly_ || fit_error_ > 0) return 0;
+  if (is_scaled_inexactly_ || fit_error_ > 0 || complements_terms_) return 0;
+  if (quantum <= underflow_of_scales_) return 0;
   double eps = std::max(kEps32, cut_eps_);
   for (const Roundings& r : roundings_) {
     if (r.smallest_step > quantum) return 0;
@@ -134,7 +148,9 @@ Noise SumNoise::of(const SumFacts& facts) const {
   variance += depth_ / 3 * cut2;
   wide += depth_ / 3 * cut_eps2 * (unlucky(pieces_) + 4 / depth_ * q);
   const double lean = q > 0 ? std::min(1.0, 1.5 / std::sqrt(depth_) * size / facts.norm) : 0;
-  slack += depth_ / 2 * std::sqrt(cut2) * std::max(facts.imbalance, lean);
+  const double least_lean = complements_terms_ ? kComplementLean : 0;
+  slack += depth_ / 2 * std::sqrt(cut2) * std::max(std::max(facts.imbalance, lean), least_lean);
+  slack += std::min(underflow_of_scales_, std::sqrt(depth_) * facts.norm);
 
   const double reach = kReach * std::sqrt(wide);
   const double total = may_overflow ? kInfinity : reach + slack;

@@ -63,7 +63,11 @@ class SumNoise {
   double pieces_ = 1;
   std::vector<Roundings> roundings_;
   double cut_eps_ = 0;  ///< A matrix unit cuts each product at this share of the running sum.
-  double largest_;      ///< Beyond which the running sum overflows.
+  /// Whether cuts always lean one way, and change even terms that would fit.
+  bool complements_terms_ = false;
+  /// The most that a sum loses where the float32 product of its scales is subnormal, or zero.
+  double underflow_of_scales_ = 0;
+  double largest_;  ///< Beyond which the running sum overflows.
   double epilogue_eps_;
   double fit_error_;
   bool is_scaled_inexactly_;
