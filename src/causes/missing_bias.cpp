@@ -17,10 +17,12 @@ Hypotheses propose_missing_bias(const Probe& probe, const Ref& node) {
     if (!addend->is_data || node->inputs[1 - slot]->size() < node->size()) continue;
     const bool is_given = unmoved(addend)->is_leaf();
     if (!is_given && probe.whole.passed()) continue;
+    Builder build(node);
     out.push_back(
         {is_given || node->origin->source.empty() ? Cause::missing_bias : Cause::missing_step,
          text(addend, false),
-         with_input(probe, node, slot, Builder(node).tensor(scalar_value(0)))});
+         with_input(probe, node, slot,
+                    build.broadcast(build.tensor(scalar_value(0)), addend->shape))});
   }
   return out;
 }

@@ -1,3 +1,4 @@
+#include <map>
 #include <set>
 
 #include "causes/candidate.hpp"
@@ -17,6 +18,9 @@ constexpr double kSubtleReplays = 1;
 constexpr double kAllAsPredicted = 0.98;
 // A fault must account for this share of the errors in its direction.
 constexpr double kLeastShare = 0.6;
+// An edit that is far too small to matter can tip a near tie as the kernel's float32 sums did, and
+// so predict all that follows from it. Its own effect must be this share of the squares it moves.
+constexpr double kLeastEffect = 0.01;
 // An exact prediction leaves at most this share of the squares.
 constexpr double kExactRemainder = 0.2;
 // A crossing that a healthy kernel shares with a hypothesis explains one row, and rarely.
@@ -56,6 +60,23 @@ Graph healthy_twin(const Graph& base, const Graph& edited) {
   return with_changed(base, chosen, [](Node& node) { node.duty = Duty::required; });
 }
 
+/// An edited graph without the roundings that `base` only permits.
+Graph fused_again(const Graph& base, const Graph& edited) {
+  std::map<std::uint64_t, Format> permitted;
+  for (const Ref& node : nodes_of(base.root)) {
+    if (node->duty == Duty::permitted && node->rounding)
+      permitted.emplace(node->seed, node->rounding->format());
+  }
+  Refs chosen = nodes_of(edited.root);
+  std::erase_if(chosen, [&](const Ref& node) {
+    const auto found = permitted.find(node->seed);
+    return found == permitted.end() || !node->rounding || !node->rounding->is_plain() ||
+           !node->rounding->rounds(Round::nearest_even) ||
+           node->rounding->format() != found->second;
+  });
+  return with_changed(edited, chosen, [](Node& node) { node.duty = Duty::permitted; });
+}
+
 std::vector<Healthy> healthy_kernels(const Graph& graph, const Trial& trial) {
   std::vector<Healthy> kernels;
   for (const Graph& variant : {graph, unfused(graph)}) {
@@ -91,6 +112,7 @@ class Predictions {
         directions_ && twin.root != probe_.graph.root) {
       if (!is_beaten(healthy_kernel(twin, trial_))) return false;
     }
+    if (directions_ && !has_own_effect(hypothesis, value)) return false;
     candidate.misfit = trial_.yardstick.measure(predicted);
     return directions_ || fits_each_element(candidate.misfit);
   }
@@ -98,6 +120,13 @@ class Predictions {
  private:
   static Doubles difference(const Doubles& a, const Doubles& b) {
     return tabulate<double>(a, [&](std::size_t i) { return a[i] - b[i]; });
+  }
+
+  [[nodiscard]] bool has_own_effect(const Hypothesis& hypothesis, const Doubles& value) const {
+    if (probe_.graph.root == probe_.whole.graph.root) return true;
+    const Doubles fused = trial_.outcome(fused_again(probe_.whole.graph, hypothesis.graph));
+    return directions_->distance(fused, trial_.part.expected.value) >
+           kLeastEffect * directions_->distance(value, trial_.outcome(probe_.graph));
   }
 
   /// The errors have the predicted pattern, by more than any legal device's have.

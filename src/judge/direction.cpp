@@ -132,10 +132,10 @@ std::size_t Directions::rows_nearer(const Doubles& predicted, const Doubles& riv
   return static_cast<std::size_t>(static_cast<double>(count) / copies_);
 }
 
-double Directions::distance(const Doubles& predicted) const {
+double Directions::distance(const Doubles& a, const Doubles& b) const {
   double squares = 0;
-  for (std::size_t i = 0; i < predicted.size(); ++i) {
-    if (weights_[i] > 0) squares += weights_[i] * std::pow(actual_[i] - predicted[i], 2);
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (weights_[i] > 0) squares += weights_[i] * std::pow(a[i] - b[i], 2);
   }
   return squares < kInfinity ? squares : kInfinity;
 }

@@ -28,7 +28,10 @@ class Directions {
   /// Errors count from `base`, which is rounded like the checkpoint; by default, the replay.
   [[nodiscard]] Projection along(const Doubles& pattern, const Doubles& base = {}) const;
   /// The weighted squares of the distance from a prediction, and those of one misrounded element.
-  [[nodiscard]] double distance(const Doubles& predicted) const;
+  [[nodiscard]] double distance(const Doubles& predicted) const {
+    return distance(actual_, predicted);
+  }
+  [[nodiscard]] double distance(const Doubles& a, const Doubles& b) const;
   [[nodiscard]] double least_distance() const { return one_step_; }
   /// The rows whose squares a prediction brings down to this share of a rival's.
   [[nodiscard]] std::size_t rows_nearer(const Doubles& predicted, const Doubles& rival,

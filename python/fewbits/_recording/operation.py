@@ -108,7 +108,8 @@ def operation_of(function: Any) -> Operation:
     decomposition = None
     if not is_view and not written and not name.lstrip("_").startswith(_KEPT_WHOLE):
         table = decomposition_table if name in _ALSO_DECOMPOSED else _decompositions()
-        decomposition = table.get(function) if function in table else None
+        if function in table:  # Its `get` finds nothing.
+            decomposition = table[function]
     if function.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
         # Inference mode hands over what is otherwise taken apart before we see it.
         rule, decomposition, is_view = None, function.decompose, False
