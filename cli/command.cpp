@@ -75,8 +75,8 @@ CLI::Option* add(CLI::App& app, const Argument& argument, std::vector<std::strin
 
 Exit parse_and_run(std::vector<std::string> arguments) {
   const std::vector<Command> commands{mlp_command(),     diagnose_command(), compare_command(),
-                                      cast_command(),    inspect_command(),  formats_command(),
-                                      sr_check_command()};
+                                      cast_command(),    export_command(),   inspect_command(),
+                                      formats_command(), sr_check_command()};
   CLI::App app{"Exact low-precision arithmetic for machine learning.", "fewbits"};
   app.set_version_flag("--version", fmt::format("fewbits {}", version()));
   app.footer(

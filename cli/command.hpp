@@ -44,6 +44,7 @@ Command mlp_command();
 Command diagnose_command();
 Command compare_command();
 Command cast_command();
+Command export_command();
 Command inspect_command();
 Command formats_command();
 Command sr_check_command();

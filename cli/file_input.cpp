@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <memory>
 
-#include "io/open.hpp"
 #include "io/stated_type.hpp"
 
 namespace fewbits::cli {
@@ -47,12 +46,14 @@ void FileInput::add_arguments(std::vector<Argument>& arguments) {
        {"--shape", &shape, "The shape of a raw file, as in 64,128", false, "SHAPE"}});
 }
 
-detail::TensorFile FileInput::open() const {
+detail::TensorFile FileInput::open(detail::Listing listing) const {
   LoadOptions options{.dtype = dtype};
   if (shape) options.shape = detail::parse_shape(*shape);
-  detail::TensorFile file = detail::open_tensors(
-      TensorLocation::parse(location), options, detail::Access::read_only,
-      [&](const detail::FileTensor& tensor) { return patterns.chooses(tensor.name); });
+  detail::TensorFile file = detail::list_tensors(TensorLocation::parse(location), options,
+                                                 detail::Access::read_only, listing);
+  detail::make_readable({&file, 1}, options, [&](const detail::FileTensor& tensor) {
+    return listing == detail::Listing::logical && patterns.chooses(tensor.name);
+  });
   patterns.check_against(file);
   return file;
 }

@@ -7,6 +7,7 @@
 #include "command.hpp"
 #include "convert/patterns.hpp"
 #include "convert/progress.hpp"
+#include "io/open.hpp"
 
 // What `cast` and `inspect` share.
 namespace fewbits::cli {
@@ -20,7 +21,7 @@ struct FileInput {
   /// Adds --only, --skip, --dtype and --shape.
   void add_arguments(std::vector<Argument>& arguments);
   /// Every tensor, chosen or not.
-  [[nodiscard]] detail::TensorFile open() const;
+  [[nodiscard]] detail::TensorFile open(detail::Listing listing = detail::Listing::logical) const;
 };
 
 /// One line on standard error, if that is a terminal. It is wiped when the last copy goes.

@@ -15,6 +15,7 @@ struct InspectSettings {
   FileInput input;
   std::vector<std::string> formats;
   std::int64_t worst = 5;
+  bool stored = false;
   std::optional<std::string> json;
 };
 
@@ -37,8 +38,13 @@ std::vector<NumberType> candidates_of(std::vector<std::string> words) {
 
 Exit run_inspect(const InspectSettings& settings, Outputs& outputs) {
   if (settings.worst < 0) detail::fail("--worst must not be negative");
-  const std::vector<NumberType> candidates = candidates_of(settings.formats);
-  detail::TensorFile file = settings.input.open();
+  if (settings.stored && !settings.formats.empty() && !candidates_of(settings.formats).empty()) {
+    detail::fail("--stored shows codes, which are not values to cast; leave out --formats");
+  }
+  const auto candidates =
+      settings.stored ? std::vector<NumberType>() : candidates_of(settings.formats);
+  detail::TensorFile file =
+      settings.input.open(settings.stored ? detail::Listing::stored : detail::Listing::logical);
   std::erase_if(file.tensors, [&](const detail::FileTensor& tensor) {
     return !settings.input.patterns.chooses(tensor.name);
   });
@@ -58,7 +64,8 @@ Command inspect_command() {
       {"--formats", &settings->formats,
        fmt::format("The number types to try, or none; by default {}", kDefaultFormats), false,
        "TYPE"},
-      {"--worst", &settings->worst, "How many tensors to list under each format"}};
+      {"--worst", &settings->worst, "How many tensors to list under each format"},
+      {"--stored", &settings->stored, "List the tensors as stored, with codes and scales apart"}};
   settings->input.add_arguments(arguments);
   arguments.push_back(json_argument(settings->json));
   return {"inspect", "Show a file's tensors, their ranges, and what each format would do to them",

@@ -15,6 +15,7 @@
 #include "fewbits/io.hpp"
 #include "fewbits/matmul.hpp"
 #include "fewbits/mlp.hpp"
+#include "fewbits/model.hpp"
 #include "fewbits/number_type.hpp"
 #include "fewbits/packing.hpp"
 #include "fewbits/quantized.hpp"

@@ -28,6 +28,7 @@ from fewbits._core import (
 )
 from fewbits._diagnosis import Comparison, Diagnosis, compare, diagnose
 from fewbits._files import load, load_quantized, save
+from fewbits._models import Export, Model, export, open_model
 
 _cuda.load_back_end()
 
@@ -38,8 +39,10 @@ __version__ = _core.version()
 __all__ = [
     "Comparison",
     "Diagnosis",
+    "Export",
     "Format",
     "Mlp",
+    "Model",
     "Quantized",
     "Stochastic",
     "block_quantize",
@@ -49,6 +52,7 @@ __all__ = [
     "decode",
     "diagnose",
     "encode",
+    "export",
     "geglu",
     "gelu",
     "hadamard",
@@ -56,6 +60,7 @@ __all__ = [
     "load",
     "load_quantized",
     "matmul",
+    "open_model",
     "pack",
     "popart",
     "quantize",

@@ -30,10 +30,11 @@ def load(
     dtype: "NumberType | None" = None,
     shape: _Shape | None = None,
 ) -> Any:
-    """Read real values from a .npy, .npz, safetensors or raw file, or from a sharded model.
+    """Read real values from a .npy, .npz, safetensors, GGUF or raw file, or a model's folder.
 
     Without a key, a .npy or raw file gives its array, and the others give a dict of all theirs.
     Arrays are float32 and have memory of their own; float64, integers and booleans keep their type.
+    Scales are applied, whichever tool wrote them.
     `dtype` is the stored type, such as "bf16" or "e4m3fn@0.25", where the file does not tell it.
     `shape` is the shape of a raw file.
     """

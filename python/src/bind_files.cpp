@@ -1,15 +1,18 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "convert/convert.hpp"
+#include "fewbits/model.hpp"
 #include "io/load.hpp"
 #include "io/open.hpp"
 #include "number_types.hpp"
 #include "operands.hpp"
+#include "report/models.hpp"
 
 namespace fewbits::python {
 namespace {
@@ -35,8 +38,11 @@ LoadOptions options_of(const NumberTypeLike& dtype, const std::optional<Shape>& 
 
 NdArray read_array(const Path& path, const detail::FileTensor& tensor) {
   NdArray array = to_numpy(without_gil([&] {
-    return detail::in_context(detail::place_of(path, tensor),
-                              [&] { return detail::real_values(tensor); });
+    return detail::in_context(detail::place_of(path, tensor), [&] {
+      Tensor values = detail::real_values(tensor);
+      detail::evict(tensor);
+      return values;
+    });
   }));
   const detail::StoredType& type = tensor.array.type;
   if (type.form == Form::plain || type.form == Form::packed) return array;
@@ -83,9 +89,52 @@ void write_tensors(const Path& path, const std::optional<std::vector<std::string
   without_gil([&] { detail::convert(source, path, {to}); });
 }
 
+std::pair<std::string, std::string> write_model(const Path& model, const Path& folder,
+                                                const NumberTypeLike& to,
+                                                const std::vector<std::string>& skip) {
+  const NumberType type = number_type(to.object, "to");
+  const Export result = without_gil([&] { return export_model(model, folder, type, {skip}); });
+  const auto report = detail::export_report(result, model.string(), folder.string());
+  return {report.text, report.json};
+}
+
+void bind_model(nb::module_& module) {
+  using Name = const std::string&;
+  nb::class_<Model>(module, "_Model")
+      .def(
+          "__init__",
+          [](Model* self, const Path& path) {
+            new (self) Model(without_gil([&] { return Model(path); }));
+          },
+          "path"_a)
+      .def("names", &Model::names)
+      .def("shape", &Model::shape, "name"_a)
+      .def("type", &Model::type, "name"_a)
+      .def(
+          "values",
+          [](const Model& model, Name name) {
+            return to_numpy(without_gil([&] { return model.values(name); }));
+          },
+          "name"_a)
+      .def(
+          "rows",
+          [](const Model& model, Name name, std::size_t begin, std::size_t end) {
+            return to_numpy(without_gil([&] { return model.rows(name, begin, end); }));
+          },
+          "name"_a, "begin"_a, "end"_a)
+      .def(
+          "quantized",
+          [](const Model& model, Name name) {
+            return without_gil([&] { return model.quantized(name); });
+          },
+          "name"_a);
+  module.def("_export", &write_model, "model"_a, "folder"_a, "to"_a, "skip"_a);
+}
+
 }  // namespace
 
 void bind_files(nb::module_& module) {
+  bind_model(module);
   module.def("_read_values", &read_values, "path"_a, "key"_a.none(), "dtype"_a.none(),
              "shape"_a.none());
   module.def("_read_codes", &read_codes, "path"_a, "key"_a.none(), "dtype"_a.none(),

@@ -11,6 +11,7 @@
 #include "fewbits/cast.hpp"
 #include "format/names.hpp"
 #include "io/layouts/foreign.hpp"
+#include "io/layouts/layouts.hpp"
 #include "io/layouts/native.hpp"
 #include "io/model_folder.hpp"
 #include "io/npy.hpp"
@@ -43,6 +44,7 @@ FileTensor copy_plan(FileTensor tensor) {
   const auto pack = [](StoredType& type) {
     if (type.element.kind == ElementType::Kind::coded) type = stored_type_of(type.element.format);
   };
+  tensor.parts.clear();
   pack(tensor.array.type);
   for (StoredLevel& level : tensor.levels) pack(level.numbers.type);
   return tensor;
@@ -169,7 +171,14 @@ std::vector<Job> jobs_for(const TensorFile& source, const std::optional<TargetTy
       fail("{} belongs to another tool's codes and scales, and a cast would spoil them; skip it",
            label_of(tensor));
     }
-    jobs.push_back({tensor, cast ? &*to : nullptr, draws});
+    // Another tool's parts keep their bytes. GGUF's blocks go into our own layout.
+    if (cast || tensor.parts.empty() || tensor.layout == kGgufLayout) {
+      if (!cast && tensor.layout == kGgufLayout)
+        in_context(label_of(tensor), [&] { refuse_unreadable(tensor); });
+      jobs.push_back({tensor, cast ? &*to : nullptr, draws});
+    } else {
+      for (const FileTensor& part : tensor.parts) jobs.push_back({part, nullptr, draws});
+    }
     draws += element_count(tensor.array.shape);
   }
   return jobs;
@@ -226,6 +235,12 @@ Conversion convert(const TensorFile& source, const std::filesystem::path& path,
   Conversion result{seeded(options.to)};
   std::vector<Job> jobs = jobs_for(source, result.to, options);
   TensorFile plan{{}, source.metadata};
+  const auto is_copied_part = [&](const FileTensor& tensor) {
+    return !tensor.parts.empty() && options.chosen && !options.chosen(tensor);
+  };
+  if (!source.settings.empty() && std::ranges::any_of(source.tensors, is_copied_part)) {
+    plan.metadata[kSettingsKey] = source.settings;
+  }
   for (Job& job : jobs) {
     FileTensor& planned = plan.tensors.emplace_back(plan_for(job, kind));
     result.as_real_values = job.as_real_values;
@@ -237,7 +252,9 @@ Conversion convert(const TensorFile& source, const std::filesystem::path& path,
   if (kind == OutputKind::safetensors) {
     describe_lookalikes(plan, jobs);
     const bool replaces_plain_weights =
-        options.in_place && std::ranges::none_of(source.tensors, needs_native_layout);
+        options.in_place && std::ranges::none_of(source.tensors, [](const FileTensor& tensor) {
+          return tensor.layout.empty() && needs_native_layout(tensor);
+        });
     if (replaces_plain_weights || is_named_like_weights(path)) refuse_misread_weights(plan, path);
   }
   if (options.in_place && result.to && result.to->number_type) {
@@ -253,13 +270,6 @@ Conversion convert(const TensorFile& source, const std::filesystem::path& path,
   }
   result.file_bytes = writer.commit();
   return result;
-}
-
-std::string type_text(const FileTensor& tensor) {
-  std::string element = tensor.array.type.to_string();
-  if (tensor.levels.empty()) return element;
-  const NumberType type = named_type(scheme_of(tensor));
-  return type.chooses_scales() ? type.to_string() : element + " scaled";
 }
 
 }  // namespace fewbits::detail

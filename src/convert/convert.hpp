@@ -60,7 +60,4 @@ Conversion convert(const TensorFile& source, const std::filesystem::path& path,
 /// A tensor in memory as a source. A view must outlive the result.
 FileTensor source_of(const std::string& name, const Operand& tensor);
 
-/// The type of a tensor for listings: a number type's name where one fits, such as "mxfp4".
-std::string type_text(const FileTensor& tensor);
-
 }  // namespace fewbits::detail

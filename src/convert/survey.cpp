@@ -6,7 +6,6 @@
 
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
-#include "convert/convert.hpp"
 #include "io/slab_cast.hpp"
 #include "io/writer.hpp"
 
@@ -19,7 +18,7 @@ SurveyedTensor survey_tensor(const FileTensor& tensor, const std::vector<NumberT
   const std::uint64_t first_draw = progress.done();
   const SlabReader reader(tensor);
   Reaches reaches;
-  if (tensor.array.type.form != StoredType::Form::complex64) {
+  if (tensor.array.type.form != StoredType::Form::complex64 && tensor.fault.empty()) {
     reader.for_each([&](const Slab& slab) {
       const ValueStatistics part = ValueStatistics::of(reader.values(slab));
       result.values.add(part);

@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
+#include "format/ggml.hpp"
 #include "format/names.hpp"
 
 namespace fewbits {
@@ -35,28 +36,33 @@ struct BlockFormat {
   }
 };
 
-constexpr std::array<BlockFormat, 7> kBlockFormats{{
-    {"mxfp8-e4m3", Format::e4m3fn(), 32, Format::e8m0()},
-    {"mxfp8-e5m2", Format::e5m2(), 32, Format::e8m0()},
-    {"mxfp6-e3m2", Format::e3m2(), 32, Format::e8m0()},
-    {"mxfp6-e2m3", Format::e2m3(), 32, Format::e8m0()},
-    {"mxfp4", Format::e2m1(), 32, Format::e8m0()},
-    {"mxint8", Format::ocp_int8(), 32, Format::e8m0()},
-    {"nvfp4", Format::e2m1(), 16, Format::e4m3fn(), true},
-}};
+const std::array<BlockFormat, 9>& block_formats() {
+  static const std::array<BlockFormat, 9> formats{{
+      {"mxfp8-e4m3", Format::e4m3fn(), 32, Format::e8m0()},
+      {"mxfp8-e5m2", Format::e5m2(), 32, Format::e8m0()},
+      {"mxfp6-e3m2", Format::e3m2(), 32, Format::e8m0()},
+      {"mxfp6-e2m3", Format::e2m3(), 32, Format::e8m0()},
+      {"mxfp4", Format::e2m1(), 32, Format::e8m0()},
+      {"mxint8", Format::ocp_int8(), 32, Format::e8m0()},
+      {"nvfp4", Format::e2m1(), 16, Format::e4m3fn(), true},
+      {"q8_0", Format::integers(8, true), 32, Format::fp16()},
+      {"q4_0", Format::integers(4, false, 8), 32, Format::fp16()},
+  }};
+  return formats;
+}
 
 /// The one with this element and these scales, whatever its blocks.
 const BlockFormat* find_block_format(const Scheme& scheme) {
   if (scheme.levels.empty()) return nullptr;
-  const auto* found = std::ranges::find_if(kBlockFormats, [&](const BlockFormat& block) {
+  const auto* found = std::ranges::find_if(block_formats(), [&](const BlockFormat& block) {
     return block.element == scheme.format && block.scale_format == scheme.levels[0].format;
   });
-  return found != kBlockFormats.end() ? found : nullptr;
+  return found != block_formats().end() ? found : nullptr;
 }
 
 /// Takes the format's overrides.
 NumberType take_name(detail::Spelling& spelling) {
-  for (const BlockFormat& block : kBlockFormats) {
+  for (const BlockFormat& block : block_formats()) {
     if (detail::same_name(block.name, spelling.head)) return block.type();
   }
   return detail::take_format(spelling, detail::block_format_names());
@@ -177,6 +183,16 @@ void detail::require_castable(const NumberType& type) {
            std::ranges::max(block));
     }
   }
+  if (is_ggml_type(type)) {
+    const auto* mode = std::get_if<Round>(&type.rounding);
+    if (type.scale_rule || mode == nullptr || *mode != Round::nearest_even ||
+        type.levels[0].block != Shape{find_block_format(type)->length}) {
+      fail(
+          "{} is ggml's cast, whose blocks, scales and rounding are fixed; for others use "
+          "int{},group=32",
+          find_block_format(type)->name, type.format.bits());
+    }
+  }
   if (type.scale_rule) require_fitting_rule(type);
   if (type.hadamard != 0 && type.hadamard != NumberType::kHadamardOrder) {
     fail("hadamard must be {}, not {}", NumberType::kHadamardOrder, type.hadamard);
@@ -200,8 +216,8 @@ void detail::require_unrotated(const NumberType& type) {
 }
 
 std::vector<std::string_view> detail::block_format_names() {
-  std::vector<std::string_view> names(kBlockFormats.size());
-  std::ranges::transform(kBlockFormats, names.begin(), &BlockFormat::name);
+  std::vector<std::string_view> names(block_formats().size());
+  std::ranges::transform(block_formats(), names.begin(), &BlockFormat::name);
   return names;
 }
 

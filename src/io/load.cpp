@@ -25,17 +25,11 @@ auto read_only_tensor(const detail::TensorFile& file, const Read& read) {
   });
 }
 
-detail::TensorFile list_one(const TensorLocation& location, const LoadOptions& options,
-                            Access access) {
-  detail::TensorFile file = detail::list_tensors(location, options, access);
-  detail::require_one_tensor(file);
-  return file;
-}
-
 template <class Read>
 auto read_one(const TensorLocation& location, const LoadOptions& options, Access access,
               const Read& read) {
-  detail::TensorFile file = list_one(location, options, access);
+  detail::TensorFile file = detail::list_tensors(location, options, access);
+  detail::require_one_tensor(file);
   detail::make_readable({&file, 1}, options);
   return read_only_tensor(file, read);
 }
@@ -47,18 +41,21 @@ void detach(detail::StoredArray& array) {
 
 StoredTensor as_stored(const FileTensor& tensor) {
   const SlabReader reader(tensor);
-  const Slab whole = Slab::whole(reader.shape());
-  if (!tensor.levels.empty()) return reader.quantized(whole);
-  return reader.stored(whole);
+  if (!tensor.levels.empty()) return reader.quantized();
+  return reader.stored(Slab::whole(reader.shape()));
 }
 
 }  // namespace
 
 Tensor detail::real_values(const FileTensor& tensor) {
+  return real_values(tensor, Slab::whole(tensor.array.shape));
+}
+
+Tensor detail::real_values(const FileTensor& tensor, const Slab& slab) {
   const std::size_t bytes_each = std::max<std::size_t>(
       tensor.array.type.element.bytes, tensor.array.type.is_real() ? sizeof(float) : 1);
-  require_memory(static_cast<double>(element_count(tensor.array.shape) * bytes_each), "it");
-  Tensor values = SlabReader(tensor).values(Slab::whole(tensor.array.shape));
+  require_memory(static_cast<double>(slab.size() * bytes_each), "it");
+  Tensor values = SlabReader(tensor).values(slab);
   if (!tensor.levels.empty()) return values;
   const bool coded = values.type.kind == ElementType::Kind::coded;
   // A copy keeps the payloads of float32's NaNs.
@@ -66,17 +63,26 @@ Tensor detail::real_values(const FileTensor& tensor) {
                                                        : Tensor::copy_of(values);
 }
 
-std::array<StoredTensor, 2> detail::load_pair(const TensorLocation& first,
-                                              const TensorLocation& second,
-                                              const LoadOptions& options) {
-  std::array files{list_one(first, options, Access::copy_on_write),
-                   list_one(second, options, Access::copy_on_write)};
-  make_readable(files, options);
-  return {read_only_tensor(files[0], as_stored), read_only_tensor(files[1], as_stored)};
+Quantized detail::stored_codes(FileTensor tensor) {
+  const StoredType& type = tensor.array.type;
+  if (type.element.kind != ElementType::Kind::coded) {
+    fail("it holds {}, not a format; if these are codes, state their dtype", type.to_string());
+  }
+  detach(tensor.array);
+  for (StoredLevel& level : tensor.levels) detach(level.numbers);
+  return SlabReader(tensor).quantized();
+}
+
+Tensor detail::only_values(const TensorFile& file) {
+  require_one_tensor(file);
+  return read_only_tensor(file, [](const FileTensor& tensor) {
+    return SlabReader(tensor).values(Slab::whole(tensor.array.shape));
+  });
 }
 
 Tensor load(const TensorLocation& location, const LoadOptions& options) {
-  return read_one(location, options, Access::read_only, detail::real_values);
+  return read_one(location, options, Access::read_only,
+                  [](const FileTensor& tensor) { return detail::real_values(tensor); });
 }
 
 StoredTensor load_stored(const TensorLocation& location, const LoadOptions& options) {
@@ -84,16 +90,7 @@ StoredTensor load_stored(const TensorLocation& location, const LoadOptions& opti
 }
 
 Quantized load_quantized(const TensorLocation& location, const LoadOptions& options) {
-  return read_one(location, options, Access::read_only, [](FileTensor tensor) {
-    const detail::StoredType& type = tensor.array.type;
-    if (type.element.kind != ElementType::Kind::coded) {
-      detail::fail("it holds {}, not a format; if these are codes, state their dtype",
-                   type.to_string());
-    }
-    detach(tensor.array);
-    for (detail::StoredLevel& level : tensor.levels) detach(level.numbers);
-    return SlabReader(tensor).quantized(Slab::whole(tensor.array.shape));
-  });
+  return read_one(location, options, Access::read_only, detail::stored_codes);
 }
 
 std::vector<std::string> tensor_keys(const std::filesystem::path& path) {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "fewbits/io.hpp"
 #include "io/stored.hpp"
 
@@ -9,9 +7,12 @@ namespace fewbits::detail {
 
 /// What `load` gives, for a tensor of a file that is open. Complex numbers come as uint64.
 Tensor real_values(const FileTensor& tensor);
+Tensor real_values(const FileTensor& tensor, const Slab& slab);
 
-/// `load_stored` of two tensors under one statement, which one that tells its own type may ignore.
-std::array<StoredTensor, 2> load_pair(const TensorLocation& first, const TensorLocation& second,
-                                      const LoadOptions& options);
+/// What `load_quantized` gives.
+Quantized stored_codes(FileTensor tensor);
+
+/// The elements of a file's only tensor as stored, or its real values if it has scales.
+Tensor only_values(const TensorFile& file);
 
 }  // namespace fewbits::detail

@@ -41,7 +41,7 @@ TensorLocation TensorLocation::parse(std::string_view text, const fs::path& fold
     if (fs::exists(location.path, ignored)) return location;
   }
   // Nothing exists, so take the reading whose "no such file" will make the most sense.
-  constexpr std::array<std::string_view, 3> kKeyed{".safetensors", ".npz", ".json"};
+  constexpr std::array<std::string_view, 4> kKeyed{".safetensors", ".npz", ".json", ".gguf"};
   for (const TensorLocation& location : literal) {
     if (std::ranges::count(kKeyed, detail::ending_of(location.path)) > 0) return location;
   }

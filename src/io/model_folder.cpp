@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "core/fail.hpp"
-#include "io/bytes.hpp"
-#include "io/limits.hpp"
+#include "io/gguf.hpp"
+#include "io/open.hpp"
 
 namespace fewbits::detail {
 namespace {
@@ -24,11 +25,18 @@ std::optional<std::filesystem::path> first_file_in(const std::filesystem::path& 
 std::filesystem::path weights_in(const std::filesystem::path& folder) {
   // In transformers' order: saving a model as one file leaves its old index behind.
   const auto file = first_file_in(folder, {"model.safetensors", "model.safetensors.index.json"});
-  if (!file) {
-    fail("{} is a folder without model.safetensors or its index; name a file in it",
-         quote(folder.string()));
+  if (file) return *file;
+  std::map<std::string, std::filesystem::path> models;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (ending_of(entry.path()) != ".gguf") continue;
+    std::filesystem::path& first = models[gguf_model_name(entry.path())];
+    if (first.empty() || entry.path() < first) first = entry.path();
   }
-  return *file;
+  if (models.size() == 1) return models.begin()->second;
+  fail("{} is a folder {}; name a file in it", quote(folder.string()),
+       models.empty() ? "without model.safetensors or its index, or a GGUF file"
+                      : "with several GGUF models");
 }
 
 bool is_named_like_weights(const std::filesystem::path& file) {
@@ -43,20 +51,6 @@ bool is_named_like_weights(const std::filesystem::path& file) {
 
 std::optional<std::filesystem::path> configuration_beside(const std::filesystem::path& file) {
   return first_file_in(file.parent_path(), {"config.json", "adapter_config.json"});
-}
-
-bool is_configured_as_quantised(const std::filesystem::path& file) {
-  if (first_file_in(file.parent_path(), {"hf_quant_config.json", "quantize_config.json"}))
-    return true;
-  const auto configuration = configuration_beside(file);
-  if (!configuration) return false;
-  // Not parsed, since Python writes Infinity and NaN into these files.
-  const std::string text =
-      normalised(read_bytes(*configuration, Access::read_only).text().substr(0, kLargestJsonBytes));
-  constexpr std::array kEntries{R"("quantization_config":{")", R"("compression_config":{")",
-                                R"("quantization":{")"};
-  return std::ranges::any_of(
-      kEntries, [&](const char* entry) { return text.find(entry) != std::string::npos; });
 }
 
 }  // namespace fewbits::detail

@@ -6,7 +6,10 @@
 
 #include "core/fail.hpp"
 #include "core/file_guard.hpp"
+#include "io/gguf.hpp"
 #include "io/layouts/foreign.hpp"
+#include "io/layouts/layout.hpp"
+#include "io/layouts/layouts.hpp"
 #include "io/layouts/native.hpp"
 #include "io/model_folder.hpp"
 #include "io/npy.hpp"
@@ -20,7 +23,14 @@ namespace {
 namespace fs = std::filesystem;
 using Key = std::optional<std::string>;
 
-enum class Kind : std::uint8_t { npy, npz, safetensors, index, raw };
+enum class Kind : std::uint8_t { npy, npz, safetensors, index, gguf, raw };
+
+struct Request {
+  const Key& key;
+  const LoadOptions& options;
+  Access access;
+  Listing listing;
+};
 
 void refuse_lfs_pointer(std::string_view content) {
   if (content.starts_with("version https://git-lfs")) {
@@ -38,14 +48,14 @@ Kind kind_of(const std::string& ending, std::string_view content, bool has_dtype
   if (content.starts_with(kNpyMagic)) return Kind::npy;
   if (content.starts_with("PK\3\4")) return Kind::npz;
   if (looks_like_safetensors(content)) return Kind::safetensors;
-  if (!has_dtype && content.starts_with("GGUF"))
-    fail("it is a GGUF file; use the model's safetensors instead");
+  if (!has_dtype && content.starts_with(kGgufMagic)) return Kind::gguf;
   if (std::ranges::count(kPickleEndings, ending) > 0 || content.starts_with(kOldTorchMagic)) {
     fail_pickled();
   }
   if (ending == ".npy") return Kind::npy;
   if (ending == ".npz") return Kind::npz;
   if (ending == ".safetensors") return Kind::safetensors;
+  if (ending == ".gguf") return Kind::gguf;
   if (ending == ".json") return Kind::index;
   return Kind::raw;
 }
@@ -62,36 +72,54 @@ void select(TensorFile& file, const Key& key) {
   });
 }
 
-TensorFile read_shard(const fs::path& folder, const fs::path& name, Access access) {
+TensorFile read_listed(const Bytes& bytes, Listing listing) {
+  TensorFile file = read_safetensors(bytes);
+  return listing == Listing::stored ? file : from_native_layout(std::move(file));
+}
+
+TensorFile read_shard(const fs::path& folder, const fs::path& name, const Request& request) {
   if (name.is_absolute() || std::count(name.begin(), name.end(), "..") > 0) {
     fail("its shard {} lies outside its folder", quote(name.string()));
   }
-  const Bytes bytes = read_bytes(folder / name, access);
+  const Bytes bytes = read_bytes(folder / name, request.access);
   return in_context("its shard " + quote(name.string()), [&] {
     refuse_lfs_pointer(bytes.text());
-    return from_native_layout(read_safetensors(bytes));
+    return read_listed(bytes, request.listing);
   });
 }
 
-/// With a key, only its shard need have been downloaded.
-TensorFile read_shards(const fs::path& folder, std::string_view index, const Key& key,
-                       Access access) {
+/// Whether a stored tensor may be part of the logical one of that key, or its codes.
+bool may_belong_to(const std::string& name, const std::string& key) {
+  return name.starts_with(key) || (leaf_of(key) == "weight" && module_of(name) == module_of(key));
+}
+
+/// With a key, only the shards of its parts need have been downloaded.
+TensorFile read_shards(const fs::path& folder, std::string_view index, const Request& request) {
+  const Key& key = request.key;
   const std::map<std::string, std::string> shard_of = parse_shard_index(index);
-  if (key) require_key(shard_of, *key);
+  const auto is_needed = [&](const std::string& name, const std::string& shard) {
+    if (!key || name == *key) return true;
+    std::error_code ignored;
+    return may_belong_to(name, *key) &&
+           (!shard_of.contains(*key) ? leaf_of(name) != "bias"
+                                     : fs::exists(folder / shard, ignored));
+  };
   std::map<std::string, std::set<std::string>> wanted;
   std::set<std::string> shards;
   TensorFile model{.tensors = {}, .is_sharded = true};
   for (const auto& [name, shard] : shard_of) {
     if (shards.insert(shard).second) FileGuard::reads(folder / shard, "part of the sharded model");
-    if (!key || name == *key) {
+    if (is_needed(name, shard)) {
       wanted[shard].insert(name);
     } else {
       model.unread_names.push_back(name);
     }
   }
+  if (key && wanted.empty()) require_key(shard_of, *key);
   for (auto& [shard, names] : wanted) {
-    TensorFile part = read_shard(folder, shard, access);
+    TensorFile part = read_shard(folder, shard, request);
     for (FileTensor& tensor : part.tensors) {
+      tensor.shard = shard;
       // A tensor that the index leaves out is still part of the model.
       const bool unlisted = !shard_of.contains(tensor.name);
       if (names.erase(tensor.name) > 0 || unlisted) model.tensors.push_back(std::move(tensor));
@@ -107,20 +135,27 @@ TensorFile read_shards(const fs::path& folder, std::string_view index, const Key
   return model;
 }
 
-TensorFile read_file(const fs::path& path, const Bytes& bytes, const Key& key,
-                     const LoadOptions& options, Access access) {
-  switch (kind_of(ending_of(path), bytes.text(), options.dtype.has_value())) {
+TensorFile read_file(Kind kind, const fs::path& path, const Bytes& bytes, const Request& request) {
+  switch (kind) {
     case Kind::npy: return {{{"", read_npy(bytes)}}, {}, false};
-    case Kind::npz: return read_npz(bytes, key);
-    case Kind::safetensors: return from_native_layout(read_safetensors(bytes));
-    case Kind::index: return read_shards(path.parent_path(), bytes.text(), key, access);
-    default: return {{{"", read_raw(bytes, options)}}, {}, false};
+    case Kind::npz: return read_npz(bytes, request.key);
+    case Kind::safetensors: return read_listed(bytes, request.listing);
+    case Kind::index: return read_shards(path.parent_path(), bytes.text(), request);
+    case Kind::gguf: return read_gguf(path, bytes, request.key, request.access);
+    default: return {{{"", read_raw(bytes, request.options)}}, {}, false};
   }
+}
+
+/// Whether the caller asks for one tensor's codes, and will apply the scales.
+bool wants_codes(const Key& key, const LoadOptions& options) {
+  return options.bare_codes ||
+         (key && options.dtype && parse_stated_type(*options.dtype).tells_values);
 }
 
 }  // namespace
 
-TensorFile list_tensors(const TensorLocation& location, const LoadOptions& options, Access access) {
+TensorFile list_tensors(const TensorLocation& location, const LoadOptions& options, Access access,
+                        Listing listing) {
   std::error_code ignored;
   const fs::path path =
       fs::is_directory(location.path, ignored) ? weights_in(location.path) : location.path;
@@ -130,13 +165,20 @@ TensorFile list_tensors(const TensorLocation& location, const LoadOptions& optio
   }
   const Bytes bytes = read_bytes(path, access);
   return in_context(quote(path.string()), [&] {
-    TensorFile read = read_file(path, bytes, location.key, options, access);
+    const Kind kind = kind_of(ending_of(path), bytes.text(), options.dtype.has_value());
+    TensorFile read = read_file(kind, path, bytes, {location.key, options, access, listing});
+    read.path = path;
     if (location.key && !read.has_keys) {
       fail("it holds one tensor and no keys; leave out the key {}", quote(*location.key));
     }
-    mark_foreign_scales(read, [&] { return is_configured_as_quantised(path); });
+    if (listing == Listing::logical && !wants_codes(location.key, options)) {
+      if (kind == Kind::safetensors || kind == Kind::index) {
+        apply_layouts(read);
+      } else {
+        mark_foreign_scales(read);
+      }
+    }
     select(read, location.key);
-    read.path = path;
     return read;
   });
 }
@@ -154,9 +196,8 @@ void make_readable(std::span<TensorFile> files, const LoadOptions& options,
       const bool applies = !suits_some || is_meant(tensor);
       const bool is_settled = applies && file.tensors.size() == 1 && stated && stated->tells_values;
       in_context(place_of(file.path, tensor), [&] {
-        if (!options.bare_codes && !is_settled && (!used || used(tensor))) {
-          refuse_foreign_scales(tensor);
-        }
+        const bool takes_codes = (options.bare_codes || is_settled) && tensor.layout.empty();
+        if (!takes_codes && (!used || used(tensor))) refuse_unreadable(tensor);
         if (applies) apply_stated(tensor, options);
       });
     }

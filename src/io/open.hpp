@@ -8,9 +8,15 @@
 
 namespace fewbits::detail {
 
-/// The tensors at a location, sorted by name: one if it has a key, otherwise all but our scales.
-/// Only headers are read.
-TensorFile list_tensors(const TensorLocation& location, const LoadOptions& options, Access access);
+enum class Listing : std::uint8_t {
+  logical,  ///< Codes with their scales are one tensor. A key can still name a part.
+  stored,   ///< Each tensor as its file's header has it.
+};
+
+/// The tensors at a location, sorted by name: one if it has a key, and otherwise all. Only headers
+/// and the small tensors that describe others are read.
+TensorFile list_tensors(const TensorLocation& location, const LoadOptions& options, Access access,
+                        Listing listing = Listing::logical);
 
 /// Applies the stated type and shape to the tensors that they are meant for. Throws Error if one
 /// that is `used` would not give its real values.

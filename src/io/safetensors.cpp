@@ -1,6 +1,7 @@
 #include "io/safetensors.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <vector>
 
 #include "core/fail.hpp"
@@ -41,20 +42,22 @@ constexpr Names<StoredType, 22> kDtypes{{
 
 /// The format wants the tensors to cover the data exactly, without gaps or overlaps.
 void check_coverage(const SafetensorsHeader& header, std::size_t data_size) {
-  std::vector<std::pair<std::size_t, std::size_t>> ranges;
+  std::vector<std::tuple<std::size_t, std::size_t, std::string_view>> ranges;
   ranges.reserve(header.tensors.size());
-  for (const auto& [name, entry] : header.tensors) ranges.emplace_back(entry.begin, entry.end);
+  for (const auto& [name, entry] : header.tensors)
+    ranges.emplace_back(entry.begin, entry.end, name);
   std::ranges::sort(ranges);
   std::size_t covered = 0;
-  for (const auto& [begin, end] : ranges) {
+  for (const auto& [begin, end, name] : ranges) {
     if (begin != covered) {
-      fail("it is damaged: its tensors {} at byte {} of the data",
-           begin < covered ? "overlap" : "leave a gap", std::min(begin, covered));
+      fail("it is damaged: its tensors {} at byte {} of the data, where {} begins",
+           begin < covered ? "overlap" : "leave a gap", std::min(begin, covered), quote(name));
+    }
+    if (end > data_size) {
+      fail("it is cut off in {}: its tensors need {} bytes, and there are {}", quote(name),
+           std::get<1>(ranges.back()), data_size);
     }
     covered = end;
-  }
-  if (covered > data_size) {
-    fail("it is cut off: its tensors need {} bytes, and there are {}", covered, data_size);
   }
   if (covered < data_size) fail("it has {} bytes after its last tensor", data_size - covered);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "fewbits/cast.hpp"
 #include "quant/quantized_runs.hpp"
 
 namespace fewbits::detail {
@@ -50,6 +51,12 @@ Quantized cast_slab(const TensorView& values, const Slab& slab, const Shape& sha
     return encode_with_chosen_scales(values, type, {}, reaches.of_rows[slab.first / shape.back()]);
   }
   return encode_with_chosen_scales(values, type, {}, reaches.of_tensor);
+}
+
+Tensor rounded_codes(const TensorView& values, const Format& format) {
+  Tensor codes(ElementType::codes_of(format), values.shape);
+  encode(values, codes, format);
+  return codes;
 }
 
 std::vector<StoredLevel> planned_levels(const NumberType& type, const Shape& shape) {

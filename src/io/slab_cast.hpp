@@ -30,6 +30,9 @@ Shape common_block(std::span<const NumberType> types, const Shape& shape);
 Quantized cast_slab(const TensorView& values, const Slab& slab, const Shape& shape, NumberType type,
                     const Reaches& reaches, std::uint64_t first_draw);
 
+/// `encode` into a new tensor.
+Tensor rounded_codes(const TensorView& values, const Format& format);
+
 /// The types and shapes of the levels that such a cast gives a whole tensor.
 std::vector<StoredLevel> planned_levels(const NumberType& type, const Shape& shape);
 

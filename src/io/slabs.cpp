@@ -5,22 +5,13 @@
 #include "cast/runs.hpp"
 #include "core/parallel.hpp"
 #include "fewbits/packing.hpp"
-#include "quant/quantized_runs.hpp"
+#include "io/decode.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {
 
 using Form = StoredType::Form;
-
-Tensor box_of(const Tensor& whole, const Shape& origin, const Shape& shape) {
-  MutableView box = whole;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == whole.shape[axis]) continue;
-    box = slice(box, axis, origin[axis], origin[axis] + shape[axis]);
-  }
-  return {box, whole.owner()};
-}
 
 Tensor unpacked(const Tensor& bytes, const Format& format, const Slab& slab) {
   // Every eighth code begins a byte.
@@ -33,9 +24,8 @@ Tensor unpacked(const Tensor& bytes, const Format& format, const Slab& slab) {
 }
 
 /// One number for each block, with as many axes as the tensor.
-Tensor open_level(const StoredLevel& level, const Shape& shape) {
-  const StoredArray& array = level.numbers;
-  const Shape grid = block_counts(shape, level.block);
+Tensor open_level(const StoredArray& array, const Shape& grid) {
+  if (array.read) return {};
   Tensor numbers = array.open();
   if (array.type.form == Form::packed) {
     return unpacked(numbers, array.type.element.format, Slab::whole(grid));
@@ -78,8 +68,9 @@ void for_each_slab(const Shape& shape, std::size_t most, const Shape& block,
 }
 
 SlabReader::SlabReader(const FileTensor& tensor, std::size_t most)
-    : tensor_(tensor), most_(most), elements_(tensor.array.open()) {
-  for (const StoredLevel& level : tensor.levels) levels_.push_back(open_level(level, shape()));
+    : tensor_(tensor), most_(most), elements_(tensor.array.read ? Tensor() : tensor.array.open()) {
+  for (const StoredLevel& level : tensor.levels)
+    levels_.push_back(open_level(level.numbers, grid_of(tensor, level)));
 }
 
 void SlabReader::for_each(const std::function<void(const Slab&)>& visit, const Shape& block) const {
@@ -91,6 +82,7 @@ void SlabReader::for_each(const std::function<void(const Slab&)>& visit, const S
 
 void SlabReader::release(const Slab& slab) const {
   const StoredArray& array = tensor_.array;
+  if (array.read) return evict(tensor_);
   if (!array.evictable || !elements_.strides.empty()) return;
   // The system maps the neighbours of a page that is touched, so the slab before goes again too.
   const std::size_t first = slab.first - std::min(slab.first, std::max(most_, slab.size()));
@@ -105,46 +97,51 @@ void SlabReader::release(const Slab& slab) const {
 }
 
 Tensor SlabReader::stored(const Slab& slab) const {
+  if (tensor_.array.read) return tensor_.array.read(slab);
   const StoredType& type = tensor_.array.type;
   if (type.form == Form::packed) return unpacked(elements_, type.element.format, slab);
-  return box_of(elements_, slab.origin, slab.shape);
+  return box_of(elements_, slab);
 }
 
-Quantized SlabReader::quantized(const Slab& slab) const {
-  if (levels_.empty()) return {as_codes(stored(slab)), tensor_.array.type.element.format};
+Tensor SlabReader::numbers(std::size_t level, const Slab& part) const {
+  const StoredArray& array = tensor_.levels[level].numbers;
+  return array.read ? array.read(part) : box_of(levels_[level], part);
+}
+
+Quantized SlabReader::quantized() const {
+  Tensor codes = as_codes(stored(Slab::whole(shape())));
+  if (levels_.empty()) return {std::move(codes), tensor_.array.type.element.format};
   std::vector<Tensor> parts;
-  for (std::size_t i = 0; i < levels_.size(); ++i) {
-    const StoredLevel& level = tensor_.levels[i];
-    Shape origin = slab.origin;
-    for (std::size_t axis = 0; axis < origin.size(); ++axis) origin[axis] /= level.block[axis];
-    Tensor part = box_of(levels_[i], origin, block_counts(slab.shape, level.block));
+  for (const StoredLevel& level : tensor_.levels) {
+    Tensor part = numbers(parts.size(), Slab::whole(grid_of(tensor_, level)));
     if (level.numbers.shape.empty()) part = {{part.data, part.type, {}}, part.owner()};
     parts.push_back(std::move(part));
   }
-  return {scheme_of(tensor_), as_codes(stored(slab)), std::move(parts)};
+  std::optional<Tensor> index;
+  if (tensor_.grouping == Grouping::index) index = Tensor::copy_of(tensor_.group_index);
+  return {scheme_of(tensor_), std::move(codes), std::move(parts), std::move(index)};
 }
 
 Tensor SlabReader::values(const Slab& slab) const {
-  if (levels_.empty()) return stored(slab);
+  if (levels_.empty() && slab.size() > 0) return stored(slab);
+  if (levels_.empty()) return {tensor_.array.type.element, slab.shape};
   Tensor real(ElementType::of<float>(), slab.shape);
-  // Only the axis that the slab was cut along can begin inside one block and reach the next.
-  const auto cut = std::ranges::find_if(slab.shape, [](std::size_t extent) { return extent > 1; });
-  if (cut == slab.shape.end()) {
-    quantized(slab).dequantize(real);
+  float* out = real.values<float>().data();
+  if (tensor_.decode) {
+    parallel_for(real.size(), 4 * kTaskElements, [&](std::size_t begin, std::size_t end) {
+      tensor_.decode(slab.first + begin, end - begin, out + begin);
+    });
     return real;
   }
-  const auto axis = static_cast<std::size_t>(cut - slab.shape.begin());
-  Slab part = slab;
-  for (std::size_t done = 0; done < *cut; done += part.shape[axis]) {
-    part.shape[axis] = *cut - done;
+  for_each_slab(slab.shape, kSlabElements, {}, [&](const Slab& inner) {
+    Slab part{slab.first + inner.first, inner.origin, inner.shape};
+    std::ranges::transform(part.origin, slab.origin, part.origin.begin(), std::plus{});
+    std::vector<Tensor> levels;
     for (const StoredLevel& level : tensor_.levels) {
-      const std::size_t into = part.origin[axis] % level.block[axis];
-      if (into > 0) part.shape[axis] = std::min(part.shape[axis], level.block[axis] - into);
+      levels.push_back(numbers(levels.size(), grid_slab(tensor_, level, part)));
     }
-    quantized(part).dequantize(slice(real, axis, done, done + part.shape[axis]));
-    part.first += part.size();
-    part.origin[axis] += part.shape[axis];
-  }
+    decode_slab(tensor_, part, stored(part), levels, out + inner.first);
+  });
   return real;
 }
 

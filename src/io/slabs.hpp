@@ -11,16 +11,6 @@ namespace fewbits::detail {
 
 inline constexpr std::size_t kSlabElements = std::size_t{1} << 20;
 
-/// A box of a tensor that is also one run in C order: whole rows, or part of one row.
-struct Slab {
-  std::size_t first = 0;
-  Shape origin;
-  Shape shape;
-
-  static Slab whole(const Shape& shape) { return {0, Shape(shape.size(), 0), shape}; }
-  [[nodiscard]] std::size_t size() const { return element_count(shape); }
-};
-
 /// Covers a tensor in C order with slabs of at most `most` elements. An empty one has none.
 /// If there is a `block`, none is cut in two, even if that takes a larger slab.
 void for_each_slab(const Shape& shape, std::size_t most, const Shape& block,
@@ -34,17 +24,19 @@ class SlabReader {
 
   [[nodiscard]] const Shape& shape() const { return tensor_.array.shape; }
   [[nodiscard]] std::size_t most() const { return most_; }
+  /// Drops the file's pages, once a slab is done with. `for_each` does so by itself.
+  void release(const Slab& slab) const;
   void for_each(const std::function<void(const Slab&)>& visit, const Shape& block = {}) const;
 
   /// The elements as stored, in the slab's shape, with one code to an element.
   [[nodiscard]] Tensor stored(const Slab& slab) const;
   /// The same where there are no scales, and otherwise the real values as float32.
   [[nodiscard]] Tensor values(const Slab& slab) const;
-  /// The slab with its levels. Along each axis it must begin a block of each, or lie within one.
-  [[nodiscard]] Quantized quantized(const Slab& slab) const;
+  /// The whole tensor with its levels.
+  [[nodiscard]] Quantized quantized() const;
 
  private:
-  void release(const Slab& slab) const;
+  [[nodiscard]] Tensor numbers(std::size_t level, const Slab& part) const;
 
   const FileTensor& tensor_;
   std::size_t most_;

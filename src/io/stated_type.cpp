@@ -148,7 +148,8 @@ Shape parse_shape(std::string_view text) {
 }
 
 StoredArray read_raw(const Bytes& file, const LoadOptions& options) {
-  if (!options.dtype) fail("it is not .npy, .npz or safetensors; if it is raw, {}", kHowToState);
+  if (!options.dtype)
+    fail("it is not .npy, .npz or safetensors, nor GGUF; if it is raw, {}", kHowToState);
   const StoredType type = parse_stated_type(*options.dtype).type;
   const StoredType packed{type.element, Form::packed};
   const bool may_be_packed = type.is_real() && packs(type.element.format);

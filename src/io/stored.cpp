@@ -1,7 +1,9 @@
 #include "io/stored.hpp"
 
 #include "core/fail.hpp"
+#include "format/names.hpp"
 #include "io/limits.hpp"
+#include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -44,8 +46,48 @@ StoredArray array_over(const Tensor& tensor) {
   return {{tensor.type}, tensor.shape, [tensor] { return tensor; }};
 }
 
+Tensor box_of(const Tensor& whole, const Slab& slab) {
+  MutableView box = whole;
+  for (std::size_t axis = 0; axis < slab.shape.size(); ++axis) {
+    if (slab.shape[axis] == whole.shape[axis]) continue;
+    box = slice(box, axis, slab.origin[axis], slab.origin[axis] + slab.shape[axis]);
+  }
+  return {box, whole.owner()};
+}
+
+StoredArray array_from(const Format& format, const Shape& shape,
+                       const std::function<Tensor(const Slab&)>& read) {
+  const StoredType type{ElementType::coded(format)};
+  if (type.bytes_for(shape) == 0) return array_over(Tensor(type.element, shape));
+  return {.type = type, .shape = shape, .read = read};
+}
+
+void evict(const StoredArray& array) {
+  if (array.evictable) evict(array.open().data, array.type.bytes_for(array.shape));
+}
+
+void evict(const FileTensor& tensor) {
+  evict(tensor.array);
+  for (const StoredLevel& level : tensor.levels) evict(level.numbers);
+  for (const FileTensor& part : tensor.parts) evict(part.array);
+}
+
+Shape grid_of(const FileTensor& tensor, const StoredLevel& level) {
+  const Shape& shape = tensor.array.shape;
+  return block_counts(tensor.grouping == Grouping::runs ? Shape{element_count(shape)} : shape,
+                      level.block);
+}
+
+std::string type_text(const FileTensor& tensor) {
+  if (!tensor.type_name.empty()) return tensor.type_name;
+  std::string element = tensor.array.type.to_string();
+  if (tensor.levels.empty()) return element;
+  const NumberType type = named_type(scheme_of(tensor));
+  return type.chooses_scales() ? type.to_string() : element + " scaled";
+}
+
 Scheme scheme_of(const FileTensor& tensor) {
-  Scheme scheme{tensor.array.type.element.format};
+  Scheme scheme{tensor.array.type.element.format, {}, tensor.grouping};
   for (const StoredLevel& stored : tensor.levels) scheme.levels.push_back(stored.level());
   return scheme;
 }

@@ -48,6 +48,18 @@ constexpr StoredType stored_type_of(const Format& format) {
           packs(format) ? StoredType::Form::packed : StoredType::Form::plain};
 }
 
+/// A box of a tensor that is also one run in C order: whole rows, or part of one row.
+struct Slab {
+  std::size_t first = 0;
+  Shape origin;
+  Shape shape;
+
+  static Slab whole(const Shape& shape) { return {0, Shape(shape.size(), 0), shape}; }
+  [[nodiscard]] std::size_t size() const { return element_count(shape); }
+};
+
+Tensor box_of(const Tensor& whole, const Slab& slab);
+
 /// An array in a file or in memory.
 struct StoredArray {
   StoredType type;
@@ -57,13 +69,21 @@ struct StoredArray {
   std::function<Tensor()> open{};
   /// See `Bytes::evictable`.
   bool evictable = false;
+  /// Where the codes have to be put together: gives those of a slab, one to an element.
+  std::function<Tensor(const Slab&)> read{};
 };
+
+StoredArray array_from(const Format& format, const Shape& shape,
+                       const std::function<Tensor(const Slab&)>& read);
+
+/// Drops the pages of an array that lies in a file, if it is evictable.
+void evict(const StoredArray& array);
 
 /// Throws Error unless `bytes` has exactly the array's size.
 StoredArray array_over(const Bytes& bytes, const StoredType& type, const Shape& shape);
 StoredArray array_over(const Tensor& tensor);
 
-/// One level of a tensor's Scheme, in tiles.
+/// One level of a tensor's Scheme.
 struct StoredLevel {
   Level::Role role = Level::Role::scale;
   /// Elements per number along each axis.
@@ -91,7 +111,35 @@ struct FileTensor {
   std::string foreign_scales{};
   /// Scales, zero points and the like, in a file that has such tensors.
   bool is_foreign_part = false;
+
+  // The rest is of a tensor that another tool wrote.
+
+  /// The layout's name, such as "gptq".
+  std::string layout{};
+  std::string type_name{};
+  /// The stored tensors that it is made of.
+  std::vector<FileTensor> parts{};
+  Grouping grouping = Grouping::tiles;
+  /// int32, for Grouping::index.
+  Tensor group_index{};
+  /// Writes the real values of a run in C order, faster than by way of the codes and levels.
+  std::function<void(std::size_t first, std::size_t count, float* out)> decode{};
+  /// Why it cannot be read, if it cannot. The model's other tensors still can.
+  std::string fault{};
+  /// The file that holds it, in a sharded model.
+  std::string shard{};
 };
+
+inline constexpr const char* kGgufLayout = "gguf";
+
+/// The shape of a level's numbers.
+Shape grid_of(const FileTensor& tensor, const StoredLevel& level);
+
+/// Drops the pages of everything that the tensor is stored in.
+void evict(const FileTensor& tensor);
+
+/// The type of a tensor for listings: a number type's name where one fits, such as "mxfp4".
+std::string type_text(const FileTensor& tensor);
 
 Scheme scheme_of(const FileTensor& tensor);
 
@@ -110,6 +158,8 @@ struct TensorFile {
   bool is_sharded = false;
   /// Of the members or other shards' tensors that a key left unread.
   std::vector<std::string> unread_names{};
+  /// The quantisation's settings as a configuration, if a layout needed them.
+  std::string settings{};
 };
 
 /// An empty one chooses every tensor.

@@ -34,7 +34,10 @@ OutputKind output_kind(const std::filesystem::path& path) {
 
 std::size_t stored_bytes(const FileTensor& tensor) {
   const auto bytes = [](const StoredArray& array) { return array.type.bytes_for(array.shape); };
-  std::size_t total = bytes(tensor.array);
+  std::size_t total = 0;
+  for (const FileTensor& part : tensor.parts) total += bytes(part.array);
+  if (!tensor.parts.empty()) return total;
+  total = bytes(tensor.array);
   for (const StoredLevel& level : tensor.levels) total += bytes(level.numbers);
   return total;
 }

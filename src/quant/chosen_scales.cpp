@@ -7,8 +7,10 @@
 #include "cast/runs.hpp"
 #include "core/float_flags.hpp"
 #include "fewbits/cast.hpp"
+#include "format/ggml.hpp"
 #include "format/names.hpp"
 #include "quant/block_cast.hpp"
+#include "quant/ggml_cast.hpp"
 #include "quant/magnitudes.hpp"
 #include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
@@ -106,6 +108,7 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
   require_output_shape(out, values.shape);
   NumberType target = checked_type(type, options);
   if (target.has_one_scale()) return quantize(values, out, with_one_scale(target, values, whole));
+  if (is_ggml_type(target)) return encode_with_chosen_scales(values, type, options).dequantize(out);
 
   Tensor draws;
   auto* stochastic = std::get_if<Stochastic>(&target.rounding);
@@ -125,6 +128,10 @@ Quantized encode_with_chosen_scales(const TensorView& values, const NumberType& 
   const DefaultFloatFlags flags;
   const NumberType target = checked_type(type, options);
   Scheme scheme = scheme_in(target, values.shape, options.axis);
+  if (is_ggml_type(target)) {
+    return encode_as_ggml(values, std::move(scheme),
+                          resolve_axis(options.axis, std::max<std::size_t>(values.rank(), 1)));
+  }
   const bool has_zero_points = target.has(Level::Role::zero);
   Tensor codes(ElementType::codes_of(type.format), values.shape);
   std::vector<Tensor> levels;

@@ -1,10 +1,13 @@
 #include "quant/scale_rules.hpp"
 
 #include "cast/caster.hpp"
+#include "core/fail.hpp"
+#include "format/ggml.hpp"
 
 namespace fewbits::detail {
 
 BlockRule make_block_rule(const NumberType& type, double largest_finite) {
+  if (is_ggml_type(type)) fail("{} is cast only on the CPU", type.to_string());
   const Format& element = type.format;
   BlockRule rule{.rule = type.rule_for_scales(),
                  .format = type.levels.at(0).format,

@@ -1,7 +1,6 @@
 #include "report/listing.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/json.hpp"
@@ -11,15 +10,6 @@
 
 namespace fewbits::detail {
 namespace {
-
-std::string size_text(std::size_t bytes) {
-  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
-  double size = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
-  return fmt::format("{:.1f} {}", size, kUnits[unit]);
-}
 
 std::string name_text(const std::string& name) { return name.empty() ? "-" : printable(name); }
 
@@ -81,7 +71,7 @@ std::string ranges_text(const Survey& survey) {
     bytes += tensor.bytes;
   }
   return table_text(rows, 3) +
-         fmt::format("{}, {}\n", counted(survey.tensors.size(), "tensor"), size_text(bytes));
+         fmt::format("{}, {}\n", counted(survey.tensors.size(), "tensor"), bytes_text(bytes));
 }
 
 std::vector<const SurveyedTensor*> worst_first(const Survey& survey, std::size_t candidate) {
@@ -138,8 +128,8 @@ std::string conversion_text(const Conversion& conversion, const std::string& out
   return fmt::format("Cast {} to {}{}, and copied {}: {} -> {} in {}\n", counted(cast, "tensor"),
                      conversion.to->to_string(),
                      conversion.as_real_values ? " (stored as float32 values)" : "",
-                     conversion.tensors.size() - cast, size_text(before),
-                     size_text(conversion.file_bytes), printable(output)) +
+                     conversion.tensors.size() - cast, bytes_text(before),
+                     bytes_text(conversion.file_bytes), printable(output)) +
          outside_range_text(conversion);
 }
 

@@ -1,6 +1,9 @@
 #include "report/table.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
 
 namespace fewbits::detail {
 
@@ -24,6 +27,15 @@ std::string table_text(const std::vector<Row>& rows, std::size_t word_columns) {
     text += '\n';
   }
   return text;
+}
+
+std::string bytes_text(std::size_t bytes) {
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  double size = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; size >= 1024 && unit + 1 < kUnits.size(); ++unit) size /= 1024;
+  return fmt::format("{:.1f} {}", size, kUnits[unit]);
 }
 
 }  // namespace fewbits::detail

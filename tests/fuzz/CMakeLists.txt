@@ -3,10 +3,11 @@
 set(FEWBITS_FUZZ_LIBRARY fewbits CACHE STRING "A libfewbits.a that is built already, to save time")
 
 set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB parsers CONFIGURE_DEPENDS ${src}/format/*.cpp ${src}/io/*.cpp ${src}/case/*.cpp
+file(GLOB parsers CONFIGURE_DEPENDS ${src}/format/*.cpp ${src}/io/*.cpp ${src}/io/layouts/*.cpp
+     ${src}/case/*.cpp
      ${src}/tensor/layout.cpp ${src}/tensor/tensor.cpp ${src}/core/text.cpp
      ${src}/matmul/accumulator.cpp)
-list(FILTER parsers EXCLUDE REGEX "/write[^/]*$")
+list(FILTER parsers EXCLUDE REGEX "[/_]write[^/]*$")
 set(checks -fsanitize=address,undefined -fno-sanitize-recover=all)
 
 add_library(fewbits_parsers OBJECT ${parsers})

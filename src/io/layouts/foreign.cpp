@@ -8,6 +8,8 @@
 namespace fewbits::detail {
 namespace {
 
+constexpr const char* kWithoutConfiguration = "no config.json beside it names a layout for them";
+
 using Words = std::initializer_list<std::string_view>;
 
 /// A name in lower case, as a module's and its last part: "mlp.up" and "weight_scale".
@@ -90,38 +92,42 @@ class ScaleNames {
   std::map<std::string, std::string> by_owner_;
 };
 
+}  // namespace
+
 bool may_be_codes(const StoredType& type) {
   if (type.form == StoredType::Form::boolean || type.element.bytes > 4) return false;
   return type.element.bytes == 1 || (!type.is_real() && type.form == StoredType::Form::plain);
 }
 
-}  // namespace
-
-void mark_foreign_scales(TensorFile& file, const std::function<bool()>& is_quantised_model) {
+void mark_foreign_scales(TensorFile& file, const ForeignModel& model) {
   ScaleNames scales;
   for (const FileTensor& tensor : file.tensors) {
     if (!tensor.is_scale) scales.add(tensor.name);
   }
   for (const std::string& name : file.unread_names) scales.add(name);
 
-  std::optional<bool> configured;
   const auto whereabouts = [&](const FileTensor& tensor) -> std::string {
     const SplitName name(tensor.name);
-    if (tensor.is_described || name.scale_word()) return {};
+    if (tensor.is_described || tensor.is_scale || !tensor.layout.empty() || name.scale_word())
+      return {};
     const bool codes = may_be_codes(tensor.array.type);
     if (const std::string* scale = scales.of(name)) {
       // bitsandbytes can keep its packed codes in a tensor of any type.
       return codes || *scale == tensor.name + ".absmax" ? "in " + quote(*scale) : "";
     }
-    if (!codes || !name.is_weight() || tensor.array.shape.size() < 2) return {};
+    if (!codes || !(name.is_weight() || model.is_unknown) || tensor.array.shape.size() < 2)
+      return {};
     if (name.leaf_is({"qweight", "weight_packed"})) return "missing here";
-    if (!configured) configured = is_quantised_model && is_quantised_model();
-    return *configured ? "missing here, although the model's configuration calls for them" : "";
+    if (model.is_unknown) return "not known";
+    return !model.cause.empty() ? "missing here, although the model's configuration calls for them"
+                                : "";
   };
   bool any = false;
   for (FileTensor& tensor : file.tensors) {
     if (file.has_keys) tensor.foreign_scales = whereabouts(tensor);
-    any = any || !tensor.foreign_scales.empty();
+    if (tensor.foreign_scales.empty()) continue;
+    any = true;
+    tensor.foreign_scales += "; " + (model.cause.empty() ? kWithoutConfiguration : model.cause);
   }
   if (!any) return;
   for (FileTensor& tensor : file.tensors) {
@@ -130,10 +136,11 @@ void mark_foreign_scales(TensorFile& file, const std::function<bool()>& is_quant
   }
 }
 
-void refuse_foreign_scales(const FileTensor& tensor) {
+void refuse_unreadable(const FileTensor& tensor) {
+  if (!tensor.fault.empty()) throw Error(tensor.fault);
   if (tensor.foreign_scales.empty()) return;
   fail(
-      "it holds another tool's {} codes, whose scales are {}; fewbits cannot read that layout, so "
+      "it holds another tool's {} codes, whose scales are {}, so "
       "dequantise it with that tool first",
       tensor.array.type.to_string(), tensor.foreign_scales);
 }

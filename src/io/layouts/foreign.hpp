@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <string>
 
 #include "io/stored.hpp"
 
@@ -8,11 +8,20 @@
 // types and their neighbours' names, so that they are refused instead of read as plain numbers.
 namespace fewbits::detail {
 
-/// Sets `foreign_scales` and `is_foreign_part`. `is_quantised_model` is asked at most once, and
-/// only if there is a narrow weight without any scales beside it.
-void mark_foreign_scales(TensorFile& file, const std::function<bool()>& is_quantised_model = {});
+/// Of a model whose configuration says that it is quantised.
+struct ForeignModel {
+  /// Why its codes are not read, as a clause.
+  std::string cause{};
+  /// Nothing is known of its names, so every narrow matrix counts as codes.
+  bool is_unknown = false;
+};
 
-/// Throws Error if the tensor has foreign scales.
-void refuse_foreign_scales(const FileTensor& tensor);
+bool may_be_codes(const StoredType& type);
+
+/// Sets `foreign_scales` and `is_foreign_part` of the tensors that no layout has claimed.
+void mark_foreign_scales(TensorFile& file, const ForeignModel& model = {});
+
+/// Throws Error if the tensor has foreign scales or a fault.
+void refuse_unreadable(const FileTensor& tensor);
 
 }  // namespace fewbits::detail

@@ -1,0 +1,251 @@
+#include "quant/ggml_cast.hpp"
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "cast/caster.hpp"
+#include "cast/runs.hpp"
+#include "core/parallel.hpp"
+#include "quant/quantized_runs.hpp"
+#include "tensor/axes.hpp"
+#include "tensor/layout.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "quant/ggml_cast.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "core/dispatch.hpp"
+
+#ifndef FEWBITS_GGML_CAST_ONCE
+#define FEWBITS_GGML_CAST_ONCE
+namespace fewbits::detail {
+namespace {
+
+constexpr std::size_t kGgmlBlock = 32;
+constexpr std::size_t kGgmlRun = 2 * kRunLength;
+
+/// The definition. Returns the scale, which is rounded to fp16 only after the codes are chosen.
+[[gnu::noinline]] float encode_ggml_block(bool is_q4, const float* values, std::uint8_t* codes) {
+  float extreme = 0;  // The first of the largest magnitude.
+  for (std::size_t i = 0; i < kGgmlBlock; ++i) {
+    if (!std::isfinite(values[i])) {
+      std::fill_n(codes, kGgmlBlock, is_q4 ? 8 : 0);
+      return NAN;
+    }
+    if (std::abs(values[i]) > std::abs(extreme)) extreme = values[i];
+  }
+  const float scale = is_q4 ? extreme / -8 : std::abs(extreme) / 127;
+  // ggml leaves the codes undefined where this overflows. The scale is 0 in fp16 there.
+  const float inverse = std::isfinite(1 / scale) ? 1 / scale : 0;
+  for (std::size_t i = 0; i < kGgmlBlock; ++i) {
+    const float scaled = values[i] * inverse;
+    codes[i] = static_cast<std::uint8_t>(is_q4 ? std::min(static_cast<int>(scaled + 8.5F), 15)
+                                               : static_cast<int>(std::round(scaled)));
+  }
+  return scale;
+}
+
+}  // namespace
+}  // namespace fewbits::detail
+#endif
+
+#if FEWBITS_VECTOR_TARGET
+#include "core/highway-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace fewbits::detail::HWY_NAMESPACE {
+namespace {
+
+using D = hn::ScalableTag<float>;
+using DI = hn::RebindToSigned<D>;
+using DU = hn::RebindToUnsigned<D>;
+constexpr std::size_t kLanes = hn::MaxLanes(D{});
+constexpr std::size_t kVectors = kGgmlBlock / kLanes;
+
+HWY_INLINE void store_codes(const hn::Vec<DI>* words, std::int8_t most, std::uint8_t* codes) {
+  auto* bytes = reinterpret_cast<std::int8_t*>(codes);
+#if HWY_TARGET == HWY_AVX2
+  // A third of the shuffles that four DemoteTo take.
+  const hn::ScalableTag<std::int8_t> d;
+  const __m256i mixed = _mm256_packs_epi16(_mm256_packs_epi32(words[0].raw, words[1].raw),
+                                           _mm256_packs_epi32(words[2].raw, words[3].raw));
+  const hn::Vec<decltype(d)> ordered{
+      _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
+  hn::StoreU(hn::Min(ordered, hn::Set(d, most)), d, bytes);
+#else
+  const hn::Rebind<std::int8_t, D> d;
+  for (std::size_t i = 0; i < kVectors; ++i) {
+    hn::StoreU(hn::Min(hn::DemoteTo(d, words[i]), hn::Set(d, most)), d, bytes + i * kLanes);
+  }
+#endif
+}
+
+/// The largest bits as signed integers are those of the largest positive value, and as unsigned
+/// ones those of the lowest negative value, wherever there is such a value.
+struct Extremes {
+  hn::Vec<DI> above;
+  hn::Vec<DU> below;
+};
+
+/// Each block's are spread over `kLanes / Blocks` neighbouring lanes.
+template <std::size_t Blocks>
+HWY_INLINE Extremes extremes_of(const float* values) {
+  if constexpr (Blocks == 1) {
+    const auto first = hn::LoadU(D{}, values);
+    Extremes found{hn::BitCast(DI{}, first), hn::BitCast(DU{}, first)};
+    HWY_UNROLL(8)
+    for (std::size_t i = kLanes; i < kGgmlBlock; i += kLanes) {
+      const auto x = hn::LoadU(D{}, values + i);
+      found = {hn::Max(found.above, hn::BitCast(DI{}, x)),
+               hn::Max(found.below, hn::BitCast(DU{}, x))};
+    }
+    return found;
+  } else {
+    const Extremes a = extremes_of<Blocks / 2>(values);
+    const Extremes b = extremes_of<Blocks / 2>(values + Blocks / 2 * kGgmlBlock);
+    return {hn::Max(hn::ConcatEven(DI{}, b.above, a.above), hn::ConcatOdd(DI{}, b.above, a.above)),
+            hn::Max(hn::ConcatEven(DU{}, b.below, a.below), hn::ConcatOdd(DU{}, b.below, a.below))};
+  }
+}
+
+/// Of `kLanes` blocks. The inverse is 0 for the rare block that is left to the definition.
+template <bool IsQ4>
+HWY_INLINE void choose_scales(const float* values, float* scales, float* inverses) {
+  const D d;
+  const Extremes found = extremes_of<kLanes>(values);
+  // Negative where the block has no value on that side.
+  const auto above = found.above;
+  const auto below = hn::BitCast(DI{}, found.below) ^ hn::Set(DI{}, INT32_MIN);
+  const auto largest = hn::BitCast(d, hn::Max(above, below));
+  auto is_usual = hn::And(largest > hn::Set(d, 0x1p-100F), largest < hn::Set(d, INFINITY));
+  auto scale = IsQ4 ? largest * hn::Set(d, 0.125F) : largest / hn::Set(d, 127);
+  if constexpr (IsQ4) {
+    is_usual = hn::AndNot(hn::RebindMask(d, above == below), is_usual);
+    scale = hn::IfThenElse(hn::RebindMask(d, above > below), hn::Neg(scale), scale);
+  }
+  hn::StoreU(scale, d, scales);
+  hn::StoreU(hn::IfThenElseZero(is_usual, hn::Set(d, 1) / scale), d, inverses);
+}
+
+template <bool IsQ4>
+HWY_INLINE void encode_block(const float* values, float inverse, std::uint8_t* codes) {
+  const D d;
+  hn::Vec<DI> words[kVectors];
+  HWY_UNROLL(8)
+  for (std::size_t i = 0; i < kVectors; ++i) {
+    const auto scaled = hn::LoadU(d, values + i * kLanes) * hn::Set(d, inverse);
+    // Truncation after adding the float below a half rounds ties away from zero, and no others.
+    const auto added =
+        IsQ4 ? hn::Set(d, 8.5F) : hn::CopySignToAbs(hn::Set(d, 0x1.fffffep-2F), scaled);
+    words[i] = convert_in_range(DI{}, scaled + added);
+  }
+  store_codes(words, IsQ4 ? 15 : 127, codes);
+}
+
+template <bool IsQ4>
+void encode_run(const float* values, std::size_t blocks, std::uint8_t* codes, float* scales) {
+  std::array<float, kGgmlRun / kGgmlBlock> inverses{};
+  for (std::size_t i = 0; i + kLanes <= blocks; i += kLanes) {
+    choose_scales<IsQ4>(values + i * kGgmlBlock, scales + i, &inverses[i]);
+  }
+  for (std::size_t i = 0; i < blocks; ++i, values += kGgmlBlock, codes += kGgmlBlock) {
+    // Fetches the run after this one, which need not exist.
+    const std::uintptr_t ahead =
+        reinterpret_cast<std::uintptr_t>(values) + kGgmlRun * sizeof(float);
+    hwy::Prefetch(reinterpret_cast<const float*>(ahead));       // NOLINT(*-int-to-ptr)
+    hwy::Prefetch(reinterpret_cast<const float*>(ahead + 64));  // NOLINT(*-int-to-ptr)
+    if (HWY_LIKELY(std::bit_cast<std::uint32_t>(inverses[i]) != 0)) {
+      encode_block<IsQ4>(values, inverses[i], codes);
+    } else {
+      scales[i] = encode_ggml_block(IsQ4, values, codes);
+    }
+  }
+}
+
+}  // namespace
+
+void ggml_run_kernel(bool is_q4, const float* values, std::size_t blocks, std::uint8_t* codes,
+                     float* scales) {
+  (is_q4 ? &encode_run<true> : &encode_run<false>)(values, blocks, codes, scales);
+}
+
+}  // namespace fewbits::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace fewbits::detail {
+namespace {
+
+void ggml_run_definition(bool is_q4, const float* values, std::size_t blocks, std::uint8_t* codes,
+                         float* scales) {
+  for (std::size_t i = 0; i < blocks; ++i) {
+    scales[i] = encode_ggml_block(is_q4, values + i * kGgmlBlock, codes + i * kGgmlBlock);
+  }
+}
+
+/// Blocks along the last axis. A row's last one may be short.
+void encode_ggml_rows(const TensorView& values, bool is_q4, const Tensor& codes,
+                      const Tensor& scales) {
+  const std::size_t size = values.size();
+  if (size == 0) return;
+  const std::size_t width = values.rank() > 0 ? values.shape.back() : 1;
+  const std::size_t length = width % kGgmlBlock == 0 ? size : width;
+  const std::size_t runs = ceil_div(length, kGgmlRun);
+  const Caster to_half(Format::fp16());
+  const auto encode = FEWBITS_DISPATCH(ggml_run_kernel, &ggml_run_definition);
+  const std::size_t grain = ceil_div(kTaskElements, std::min(length, kGgmlRun));
+  parallel_for(size / length * runs, grain, [&](std::size_t begin, std::size_t end) {
+    alignas(64) std::array<float, kGgmlRun> buffer;
+    alignas(64) std::array<std::uint8_t, kGgmlRun> padded;
+    std::array<float, kGgmlRun / kGgmlBlock> wide;
+    for (std::size_t i = begin; i < end; ++i) {
+      const std::size_t row = i / runs;
+      const std::size_t column = i % runs * kGgmlRun;
+      const std::size_t first = row * length + column;
+      const std::size_t count = std::min(kGgmlRun, length - column);
+      const std::size_t blocks = ceil_div(count, kGgmlBlock);
+      auto* out = reinterpret_cast<std::uint8_t*>(codes.data) + first;
+      if (count % kGgmlBlock == 0) {
+        encode(is_q4, read_run(values, first, count, buffer.data()), blocks, out, wide.data());
+      } else {
+        std::fill_n(&buffer[(blocks - 1) * kGgmlBlock], kGgmlBlock, 0);
+        load_floats(values, first, count, buffer.data());
+        encode(is_q4, buffer.data(), blocks, padded.data(), wide.data());
+        std::copy_n(padded.data(), count, out);
+      }
+      const std::size_t block = row * ceil_div(length, kGgmlBlock) + column / kGgmlBlock;
+      to_half.encode(wide.data(), blocks, scales.data + block * scales.type.bytes);
+    }
+  });
+}
+
+}  // namespace
+
+Quantized encode_as_ggml(const TensorView& values, Scheme scheme, std::size_t axis) {
+  const bool is_q4 = scheme.format.bits() == 4;
+  Tensor codes(ElementType::codes_of(scheme.format), values.shape);
+  Tensor scales(ElementType::codes_of(Format::fp16()),
+                block_counts(values.shape, scheme.levels[0].block));
+  if (axis + 1 >= values.rank()) {
+    encode_ggml_rows(values, is_q4, codes, scales);
+  } else {
+    const auto turned = [&](const auto& view) {
+      return with_axes_swapped(view, axis, values.rank() - 1);
+    };
+    const Tensor turned_codes(codes.type, turned(TensorView(codes)).shape);
+    const Tensor turned_scales(scales.type, turned(TensorView(scales)).shape);
+    encode_ggml_rows(turned(values), is_q4, turned_codes, turned_scales);
+    codes = Tensor::copy_of(turned(TensorView(turned_codes)));
+    scales = Tensor::copy_of(turned(TensorView(turned_scales)));
+  }
+  return {std::move(scheme), std::move(codes), {std::move(scales)}};
+}
+
+}  // namespace fewbits::detail
+#endif
