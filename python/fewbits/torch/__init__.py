@@ -7,6 +7,7 @@ from fewbits.torch._matmul import matmul
 from fewbits.torch._quantize import quantize
 from fewbits.torch._recipe import RECIPES, Recipe
 from fewbits.torch._report import Report
+from fewbits.torch._sensitivity import Sensitivity, sensitivity
 
 __all__ = [
     "RECIPES",
@@ -15,8 +16,10 @@ __all__ = [
     "Linear",
     "Recipe",
     "Report",
+    "Sensitivity",
     "arithmetic_of",
     "emulate",
     "matmul",
     "quantize",
+    "sensitivity",
 ]
