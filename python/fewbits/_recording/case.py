@@ -104,7 +104,7 @@ def _undisturbed(memory: Memory, parameters: Sequence[torch.Tensor]) -> Iterator
             parameter.grad = gradient
 
 
-def _run_recorded(
+def run_recorded(
     recorder: Recorder, reference: Callable[..., Any], inputs: Any, kwargs: Any
 ) -> Any:
     # The fused kernels for attention would hide its steps from the causes.
@@ -144,7 +144,7 @@ class _Reference:
         parameters = [x for x in self._others.values() if x.is_leaf and x.requires_grad]
         try:
             with _undisturbed(memory, parameters):
-                result = _run_recorded(
+                result = run_recorded(
                     Recorder(tape, memory), self._function, self._inputs, self._kwargs
                 )
                 # Results that are the user's own tensors are about to be restored.

@@ -84,6 +84,13 @@ class Memory:
         """`tensor` is a view with these values."""
         self._storage_of(tensor).views.setdefault(_View.of(tensor), value)
 
+    def assume(self, tensor: torch.Tensor, value: Value) -> None:
+        """From now on `tensor` counts as holding these values. Nothing is written into it."""
+        storage, view = self._storage_of(tensor), _View.of(tensor)
+        storage.views[view] = value
+        if not storage.is_users and tensor.is_contiguous() and tensor.numel() == storage.length:
+            storage.writes, storage.owners, storage.applied = [(view, value)], None, 0
+
     def prepare_to_write(self, tensor: torch.Tensor) -> None:
         """Keeps a copy of what is the user's, for the case and for `restore`."""
         real = as_real(tensor)

@@ -38,7 +38,7 @@ class LeftPyTorchError(BaseException):
 
 def _users_line() -> str:
     frame = sys._getframe(2)
-    while frame.f_back is not None and frame.f_code.co_name != "_run_recorded":
+    while frame.f_back is not None and frame.f_code.co_name != "run_recorded":
         if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
