@@ -9,6 +9,13 @@ import torch
 
 from fewbits._core import Quantized, _cast_damage
 
+# Of one cast: the underflows, the clipped values, and the summed squares of values and of errors.
+Damage = tuple[int, int, float, float]
+
+
+def damage_of(values: torch.Tensor, cast: Any) -> Damage:
+    return _cast_damage(values.cpu(), cast if isinstance(cast, Quantized) else cast.cpu())
+
 
 @dataclasses.dataclass(frozen=True)
 class Row:
@@ -41,15 +48,14 @@ class Losses:
     noise: float = 0
     weight: int = 0
 
-    def add(self, values: torch.Tensor, cast: Any) -> None:
-        on_host = cast if isinstance(cast, Quantized) else cast.cpu()
-        underflows, clips, signal, noise = _cast_damage(values.cpu(), on_host)
-        self.values += values.numel()
+    def add(self, damage: Damage, count: int) -> None:
+        underflows, clips, signal, noise = damage
+        self.values += count
         self.underflows += underflows
         self.clips += clips
         if signal > 0 and math.isfinite(noise):
-            self.noise += values.numel() * noise / signal
-            self.weight += values.numel()
+            self.noise += count * noise / signal
+            self.weight += count
 
     def row(self, layer: str, product: str, operand: str, text: str) -> Row:
         snr = 10 * math.log10(self.weight / self.noise) if self.noise else math.inf

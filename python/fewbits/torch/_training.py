@@ -23,7 +23,7 @@ from fewbits.torch._number_types import (
 )
 from fewbits.torch._operators import for_each_sample
 from fewbits.torch._recipe import OPERANDS, Training
-from fewbits.torch._report import Losses
+from fewbits.torch._report import Damage, Losses, damage_of
 from fewbits.torch._run import Run, checkpointing
 
 # A product has seeds for two operands, an accumulator and an output.
@@ -44,12 +44,15 @@ class _Call:
     is_reported: bool
     # For each operand, the largest magnitude of earlier steps. Both of its casts share the scale.
     largest: dict[str, float] = dataclasses.field(default_factory=dict)
+    # By operand and type, of the casts that the operand's other product would only repeat.
+    damage: dict[tuple[str, str], Damage] = dataclasses.field(default_factory=dict)
 
     def backward(self) -> "_Call":
         """Each backward pass is a step for its gradient, and is never a recomputation."""
         return _Call(
             *(self.run, self.training, self.name, self.key, self.run.history, True, True),
             largest=dict(self.largest),
+            damage=dict(self.damage),
         )
 
     def compute(
@@ -81,7 +84,11 @@ class _Call:
             cast, *as_they_lie = cast_as_it_lies(values, text, axis)
             operands.append(cast)
             if is_finite and self.is_reported:
-                losses.add(*as_they_lie)
+                key = operand, arithmetic.operands[side]
+                damage = self.damage.get(key) or damage_of(*as_they_lie)
+                losses.add(damage, values.numel())
+                if _is_alike_along_both_axes(key[1]):
+                    self.damage[key] = damage
         sums = fb.matmul(*operands, bias=bias, accumulate=accumulate, output=output)
         result = torch.as_tensor(sums, device=a.device).to(dtype)
         for lines in spoiled:
@@ -106,6 +113,15 @@ class _Call:
 def _is_finite(values: torch.Tensor) -> bool:
     """A sum is quicker than a test of each value, but may overflow."""
     return bool(values.sum().isfinite() or values.isfinite().all())
+
+
+@functools.cache
+def _is_alike_along_both_axes(text: str) -> bool:
+    """Whether a matrix and its transpose get the same values: with one scale, or square tiles."""
+    if rotates(text) or is_stochastic(text):
+        return False
+    block = _type_traits(text)[0]
+    return not block or block == [block[0]] * 2
 
 
 @functools.cache

@@ -339,6 +339,16 @@ def test_the_report_tells_where_a_recipe_breaks(torch, nn, fbt):
     assert run.report().rows == ()
 
 
+@pytest.mark.parametrize("kind", ["nvfp4", "nvfp4,block=16x16", "nvfp4,block=2x16"])
+def test_the_report_measures_each_products_own_cast(torch, nn, fbt, kind):
+    layer, x, g, (_, w, _) = data(torch, nn, (10,), 40, 20)
+    with fbt.emulate(layer, recipe=fbt.Recipe(kind, kind, kind)) as run:
+        step(layer, x, g)
+    noise = [np.linalg.norm(fb.quantize(t, kind) - t) / np.linalg.norm(t) for t in (w, w.T)]
+    found = [row.snr_db for row in run.report() if row.operand == "w"]
+    assert found == pytest.approx(-20 * np.log10(noise))
+
+
 @pytest.mark.parametrize("mask", ["none", "causal", "bool", "float"])
 @pytest.mark.parametrize("options", [{}, {"recipe": "fp8"}])
 def test_attention_in_float32_is_pytorchs(torch, nn, fbt, mask, options):
