@@ -40,7 +40,7 @@ std::vector<double> round_neighbours(double value) {
   std::vector<double> found;
   for (const int digits : {0, 1, 2})
     found.push_back(std::stod(fmt::format("{:.{}e}", value, digits)));
-  if (std::abs(value) > 1) found.push_back(std::round(value));
+  if (std::abs(value) > 1 && std::abs(value) < 1e4) found.push_back(std::round(value));
   // Attention's scale, and its inverse.
   if (value > 0 && value < 1) found.push_back(1 / std::sqrt(std::round(1 / (value * value))));
   if (value > 1) found.push_back(std::sqrt(std::round(value * value)));

@@ -31,10 +31,7 @@ Ref exchanged(const Ref& x, const Ref& middle, const Ref& end) {
   return replaced({middle}, x, replaced({end}, middle, x).root).root;
 }
 
-Hypotheses propose_exchanged_steps(const Probe& probe, const Ref& node) {
-  if (!node->is_data) return {};
-  Hypotheses out;
-  const Refs steps = steps_after(probe, node, 2 * kLongestRun);
+void add_exchanges(const Probe& probe, const Ref& node, const Refs& steps, Hypotheses& out) {
   for (std::size_t middle = 0; middle < std::min(steps.size(), kLongestRun); ++middle) {
     for (std::size_t end = middle + 1; end < std::min(steps.size(), middle + 1 + kLongestRun);
          ++end) {
@@ -48,6 +45,20 @@ Hypotheses propose_exchanged_steps(const Probe& probe, const Ref& node) {
                      replaced(probe.graph, steps[end], exchanged(node, steps[middle], steps[end])),
                      0.7 + 0.02 * static_cast<double>(end), false, false, steps[end]});
     }
+  }
+}
+
+Hypotheses propose_exchanged_steps(const Probe& probe, const Ref& node) {
+  if (!node->is_data) return {};
+  Hypotheses out;
+  add_exchanges(probe, node, steps_after(probe, node, 2 * kLongestRun), out);
+  // A value with several uses starts a run of steps in each.
+  const Refs& users = probe.uses.of(node);
+  for (const Ref& user : users.size() > 1 ? users : Refs{}) {
+    if (user->op->family != Family::elementwise || user->shape != node->shape) continue;
+    Refs steps = steps_after(probe, user, kLongestRun);
+    steps.insert(steps.begin(), user);
+    add_exchanges(probe, node, steps, out);
   }
   return out;
 }

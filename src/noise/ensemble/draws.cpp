@@ -12,7 +12,6 @@ FEWBITS_WIDE_LOOPS void round_shifted(const ShiftedRounding how, const double* x
   constexpr std::uint64_t kExponent = 0x7FF0000000000000;
   const double eps = std::ldexp(1, -how.precision.man);
   const double least = std::ldexp(1, how.precision.min_exponent);
-  const double tie = how.offset < 0 ? -0.5 : 0.5;
   const double stays = how.is_forced ? -1 : 0;
   for (std::size_t i = 0; i < count; ++i) {
     const double power = std::bit_cast<double>(std::bit_cast<std::uint64_t>(x[i]) & kExponent);
@@ -22,8 +21,11 @@ FEWBITS_WIDE_LOOPS void round_shifted(const ShiftedRounding how, const double* x
     const double plain = steps + kShift - kShift - steps;
     const double moved = steps + how.offset;
     double error = moved + kShift - kShift - moved;
-    // Sums of narrow values are often ties, whose error is the largest that there is.
-    error = pick_if(std::abs(plain) == 0.5, tie, error);
+    // Sums of narrow values are often ties, whose error is the largest that there is. Ties of
+    // different values go their own ways, as they do to even.
+    const double turns = steps * how.offset;
+    error =
+        pick_if(std::abs(plain) == 0.5, std::copysign(0.5, turns + kShift - kShift - turns), error);
     // No shift moves zero, or what underflows.
     error = pick_if((std::abs(steps) < 1) | (std::abs(plain) == stays), plain, error);
     out[i] = pick_if(power < kInfinity, x[i] + error * step * how.loudness, x[i]);
