@@ -12,15 +12,16 @@ CXX_FILES = $(shell git ls-files -co --exclude-standard '*.cpp' '*.hpp' '*.cu')
 
 .NOTPARALLEL:
 .PHONY: help demo test lint format stubs test-sanitize test-install test-exhaustive test-arm \
-        compile-cuda test-cuda bench bench-cuda fuzz wheel clean packages configure package
+        compile-cuda test-cuda bench bench-cuda calibrate fuzz wheel clean packages configure package
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "%-16s %s\n", $$1, $$2}'
 
-demo: package ## Run the standard layer in FP16 and FP8, then diagnose two runs
+demo: package ## Run the standard layer in FP16 and FP8, then diagnose four kernels
 	build/dev/fewbits mlp --operands fp16
 	build/dev/fewbits mlp --operands e4m3fn@auto
 	$(RUN) python examples/diagnose_demo.py build/demo
+	$(RUN) python examples/attention_demo.py build/demo
 
 test: configure build/venv/test.done ## Run the C++ and Python tests
 	cmake --build --preset dev
@@ -67,6 +68,9 @@ test-exhaustive: package build/venv/test.done ## Sweep all 2^32 float32 inputs t
 
 test-arm: packages ## Cross-compile for AArch64, and run the C++ tests under qemu-user
 	tools/test-arm.sh $(CMAKE_OPTIONS)
+
+calibrate: package ## Count false alarms and misses on 11,000 random kernels; needs PyTorch
+	$(RUN) python tools/calibrate.py
 
 fuzz: package build/venv/test.done ## Fuzz each parser for FUZZ_SECONDS (600)
 	$(RUN) tools/fuzz.sh $(FUZZ_SECONDS)

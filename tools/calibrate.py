@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Callable
 
 import torch
-from random_kernels import Kernel, Tensor
+from random_kernels import Kernel
+from torch import Tensor
 
 import fewbits as fb
 

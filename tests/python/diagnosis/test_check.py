@@ -1,0 +1,221 @@
+"""fb.check and assert_rounding: what a reference may do, and what the caller gets."""
+
+import json
+import math
+import pickle
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import fewbits as fb
+
+
+@pytest.fixture
+def normal(torch):
+    generator = torch.Generator().manual_seed(0)
+    return lambda *shape, dtype=torch.bfloat16: torch.randn(shape, generator=generator).to(dtype)
+
+
+def assert_just_healthy(actual, reference, *inputs, **options):
+    fb.testing.assert_rounding(actual, reference, *inputs, **options)
+    assert fb.check(actual * 1.25, reference, *inputs, **options).verdict == "fault"
+
+
+def attention(q, k, v, shift=0):
+    scores = q @ k.mT / math.sqrt(q.shape[-1])
+    hidden = scores.new_ones(scores.shape[-2:]).triu(1 + shift).bool()
+    return scores.masked_fill(hidden, -math.inf).softmax(-1) @ v
+
+
+def test_importing_fewbits_does_not_load_pytorch(python):
+    python("-c", "import sys, fewbits; fewbits.check; assert 'torch' not in sys.modules")
+
+
+def test_keywords_closures_and_modules(torch, normal):
+    x, gain, layer = normal(6, 32), normal(16), torch.nn.Linear(32, 16).bfloat16()
+
+    def reference(x, *, power):
+        return (layer(x) * gain) ** power
+
+    assert_just_healthy(reference(x, power=2), reference, x, kwargs={"power": 2})
+    assert_just_healthy(layer(x), layer, x)
+
+
+def test_each_output_has_a_verdict(normal):
+    x = normal(8, 40)
+
+    def reference(x):
+        return {"soft": x.softmax(-1), "rest": (x.sum(0), x.argmax(-1))}
+
+    actual = reference(x)
+    fb.testing.assert_rounding(actual, reference, x)
+    actual["rest"] = (2 * x.sum(0), x.argmax(-1))
+    stages = fb.check(actual, reference, x).to_dict()["stages"]
+    assert [each["verdict"] for each in stages if each["checked"]] == [
+        "rounding",
+        "fault",
+        "rounding",
+    ]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_branch_on_values_takes_the_path_of_these_inputs(normal, sign):
+    def reference(x):
+        return x[x > 0.5 * sign].exp() if x.mean() > 0 else x.tanh()
+
+    x = normal(200) + sign
+    assert_just_healthy(reference(x), reference, x)
+
+
+def test_a_backward_pass(torch, normal):
+    def gradient(q, k, v, upstream):
+        q = q.detach().requires_grad_()
+        return torch.autograd.grad(attention(q, k, v), q, upstream)[0]
+
+    inputs = normal(4, 2, 24, 16).unbind()
+    assert_just_healthy(gradient(*(x.float() for x in inputs)).bfloat16(), gradient, *inputs)
+
+
+def test_packed_integers_and_fp8(torch, normal):
+    def reference(x, packed, scale):
+        w = torch.stack([packed & 15, packed >> 4], -1).flatten(1).bfloat16() - 8
+        return x.bfloat16() @ (w * scale)
+
+    packed = (normal(64, 12).float() * 500).long().to(torch.uint8)
+    inputs = normal(5, 64, dtype=torch.float8_e4m3fn), packed, normal(24)
+    assert_just_healthy(reference(*inputs), reference, *inputs)
+
+
+def test_operands_are_a_permission(torch, normal):
+    x, w = normal(16, 64), normal(64, 16)
+    fp8 = torch.matmul(*(each.to(torch.float8_e4m3fn).bfloat16() for each in (x, w)))
+    assert fb.check(fp8, torch.matmul, x, w).first_fault.cause == "rounding-mode"
+    for actual in (fp8, x @ w):
+        assert_just_healthy(actual, torch.matmul, x, w, operands="e4m3fn")
+
+
+def test_inputs_and_random_state_are_left_alone(torch, normal):
+    cache = normal(8, 16)
+
+    def reference(x):
+        cache[2:4] += x.mul_(3)
+        return cache * 2
+
+    x = normal(2, 16)
+    before = x.clone(), cache.clone(), torch.get_rng_state()
+    actual = 2 * torch.cat([cache[:2], cache[2:4] + 3 * x, cache[4:]])
+    assert_just_healthy(actual, reference, x)
+    assert all(map(torch.equal, before, (x, cache, torch.get_rng_state())))
+
+
+def test_outputs_without_noise_are_decided_exactly(torch, normal):
+    x = normal(4, 8)
+    fb.testing.assert_rounding(x[:0], torch.exp, x[:0])
+    fb.testing.assert_rounding(0 * x, lambda x: x - x, x)
+    assert fb.check(x.argmax(-1) + 1, lambda x: x.argmax(-1), x).verdict == "fault"
+    assert_just_healthy(x[0, 0].exp(), torch.exp, x[0, 0])
+    x[1, 3] = math.nan
+    fb.testing.assert_rounding(x.argmin(-1), lambda x: x.argmin(-1), x)
+
+
+def test_an_operation_without_a_rule_calls_back_and_cannot_be_saved(torch, normal, tmp_path):
+    x = normal(8, 30)
+    assert_just_healthy(torch.atan(x), torch.atan, x)
+    with pytest.raises(ValueError, match="atan"):
+        fb.check(torch.atan(x), torch.atan, x).save(tmp_path / "case")
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", "logsumexp", "softplus", "hardswish"])
+def test_common_layers_are_taken_apart(torch, normal, tmp_path, name):
+    x, labels = normal(12, 50), torch.arange(12)
+    reference = {
+        "cross_entropy": lambda x: torch.nn.functional.cross_entropy(x, labels, reduction="none"),
+        "logsumexp": lambda x: x.logsumexp(-1),
+    }.get(name) or getattr(torch.nn.functional, name)
+    fb.check(reference(x), reference, x).save(tmp_path / "case")
+    assert fb.diagnose(tmp_path / "case").verdict == "rounding"
+
+
+def test_a_failure_names_the_line_and_can_be_reproduced(normal, command, tmp_path):
+    q, k, v = normal(3, 2, 20, 16).unbind()
+    with pytest.raises(AssertionError, match=r"^test_check\.py:\d+: .*one key too many") as failure:
+        fb.testing.assert_rounding(attention(q, k, v, shift=1), attention, q, k, v)
+    result = failure.value.diagnosis
+    assert result.first_fault.cause == "mask"
+    assert "one key too many" in result.to_html()
+    assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
+    result.save(tmp_path / "case")
+    again = command("diagnose", tmp_path / "case", "--json", "-")
+    assert again.returncode == 1
+    assert json.loads(again.stdout)["first_fault"] == result.to_dict()["first_fault"]
+
+
+def test_pytest_shows_no_frame_of_ours(torch, tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import torch, fewbits as fb\n"
+        "def test_it():\n"
+        "    x = torch.linspace(0, 1, 50)\n"
+        "    fb.testing.assert_rounding(2 * x.exp(), torch.exp, x)\n"
+    )
+    shown = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True
+    ).stdout
+    assert "multiplied by 2" in shown
+    assert "fewbits/" not in shown
+
+
+def test_mistakes_get_a_clear_error(torch, normal):
+    x = normal(4, 8)
+    with pytest.raises(ValueError, match=r"\[8, 4\].*\[4, 8\]"):
+        fb.check(x.T, torch.exp, x)
+    with pytest.raises(ValueError, match="the reference is random"):
+        fb.check(x, torch.nn.Dropout(), x)
+    with pytest.raises(TypeError, match="must be a function"):
+        fb.check(x, x)
+    with pytest.raises(ValueError, match=r"the reference raised .*cannot be multiplied"):
+        fb.check(x, torch.mm, x, x)
+
+    def endless(x):
+        while True:
+            x = x + 1
+
+    with pytest.raises(ValueError, match="16384"):
+        fb.check(x, endless, x)
+
+
+def test_one_wrong_element_is_seen_in_a_result_that_is_only_sampled(normal):
+    q, k, v = normal(3, 4, 700, 32).unbind()
+    actual = attention(q.float(), k.float(), v.float()).bfloat16()
+    fb.testing.assert_rounding(actual, attention, q, k, v)
+    actual[2, 611, 7] += 0.02
+    fault = fb.check(actual, attention, q, k, v).first_fault
+    assert fault.cause == "region"
+    assert "head 2" in fault.detail
+    assert "611" in fault.detail
+
+
+LONG_CHECK = """
+import torch, fewbits as fb
+x = torch.ones(4096, 4096).bfloat16()
+def reference(y):
+    for _ in range(200):
+        y = (y @ x).tanh()
+    print("recorded", flush=True)
+    return y
+fb.check(x, reference, x)
+"""
+
+
+def test_ctrl_c_stops_a_long_check(torch):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", LONG_CHECK], **pipes) as child:
+        try:
+            assert child.stdout.readline() == "recorded\n"
+            time.sleep(1)
+            child.send_signal(signal.SIGINT)
+            assert "KeyboardInterrupt" in child.communicate(timeout=60)[1]
+        finally:
+            child.kill()

@@ -1,0 +1,61 @@
+"""Each kind of cause, in kernels that PyTorch computes."""
+
+import math
+
+import pytest
+
+import fewbits as fb
+
+
+def norm(x, weight, fault=None):
+    squares = x[:, :64] if fault == "tail" else x
+    mean = squares.square().sum(-1, keepdim=True) / x.shape[-1]
+    y = x * (mean + (1e-2 if fault == "eps" else 1e-5)).rsqrt()
+    return y if fault == "no weight" else y * (weight + 1 if fault == "one plus" else weight)
+
+
+def gated(x, weight, fault=None):
+    gate, up = (x * weight).chunk(2, -1)[:: -1 if fault == "swapped" else 1]
+    return gate * gate.sigmoid() * up
+
+
+def capped(x, weight, fault=None):
+    y = (x + weight).tanh() if fault == "late cap" else x.tanh() + weight
+    y = y.masked_fill(x[:1] > 0.3, math.nan)
+    return y.nan_to_num() if fault == "swallowed" else y
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+@pytest.mark.parametrize(
+    ("kernel", "fault", "cause", "words"),
+    [
+        (norm, "tail", "k-tail", "the last 8 of 72"),
+        (norm, "eps", "constant", "0.01"),
+        (norm, "no weight", "missing-step", "multiplication by weight"),
+        (norm, "one plus", "offset", "1"),
+        (gated, "swapped", "layout", "exchanged"),
+        (capped, "late cap", "order", "before tanh"),
+        (capped, "swallowed", "non-finite", "NaN"),
+    ],
+)
+def test_the_cause_is_named(torch, kernel, fault, cause, words, dtype):
+    torch.manual_seed(3)
+    x, weight = (
+        each.to(getattr(torch, dtype)) for each in (torch.randn(20, 72) / 4, torch.rand(72) + 1)
+    )
+    fb.testing.assert_rounding(kernel(x.float(), weight.float()).to(x.dtype), kernel, x, weight)
+    result = fb.check(kernel(x, weight, fault), kernel, x, weight)
+    assert result.verdict == "fault"
+    assert result.first_fault.cause == cause, result.sentence
+    assert words in result.sentence
+
+
+def test_what_no_edit_explains_is_unknown_and_located(torch):
+    torch.manual_seed(3)
+    x = torch.randn(3, 16, 32).half()
+    actual = x.softmax(-1)
+    assert fb.check(actual.sort().values, lambda x: x.softmax(-1), x).first_fault.cause == "unknown"
+    actual[1, 4:8] = 0
+    sentence = fb.check(actual, lambda x: x.softmax(-1), x).sentence
+    assert "index 1 of axis 0" in sentence
+    assert "4-7" in sentence
