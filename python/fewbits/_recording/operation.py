@@ -19,6 +19,7 @@ _PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "convolution", "_scaled_
 _ALSO_DECOMPOSED = frozenset(
     {
         *("native_group_norm", "native_batch_norm", "_native_batch_norm_legit_no_training"),
+        "_native_batch_norm_legit",
         *("native_layer_norm_backward", "_fused_rms_norm", "leaky_relu", "elu", "hardtanh"),
     }
 )
@@ -106,7 +107,8 @@ def operation_of(function: Any) -> Operation:
         RULES.get(name) if function.namespace == "aten" and (is_in_place or not written) else None
     )
     decomposition = None
-    if not is_view and not written and not name.lstrip("_").startswith(_KEPT_WHOLE):
+    is_plain = not written or name == "_native_batch_norm_legit"  # It writes only its statistics.
+    if not is_view and is_plain and not name.lstrip("_").startswith(_KEPT_WHOLE):
         table = decomposition_table if name in _ALSO_DECOMPOSED else _decompositions()
         if function in table:  # Its `get` finds nothing.
             decomposition = table[function]

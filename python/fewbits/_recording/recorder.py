@@ -57,6 +57,11 @@ def _mapped(function: Any, nest: Any) -> Any:
     )
 
 
+def _outputs(changed: list[torch.Tensor], result: Any) -> list[torch.Tensor]:
+    """An operation may both write into its arguments and give new tensors."""
+    return changed + [x for x in tensors_in(result) if all(x is not each for each in changed)]
+
+
 class Recorder(TorchDispatchMode):
     """Small operations really run, which gives their shapes and errors. Large ones give hollow
     tensors, and whatever needs values gets those of the float64 replay."""
@@ -217,7 +222,7 @@ class Recorder(TorchDispatchMode):
 
         def computed(arguments: Any) -> Sequence[torch.Tensor]:
             result = function(*arguments[0], **arguments[1])
-            return operation.changed(*arguments) or tensors_in(result)
+            return _outputs(operation.changed(*arguments), result)
 
         call = Call(computed, (args, kwargs))
 
@@ -232,7 +237,7 @@ class Recorder(TorchDispatchMode):
         if on_bits:
             call.keep_types()
             result = result.clone()
-        for place, output in enumerate(changed or tensors_in(result)):
+        for place, output in enumerate(_outputs(changed, result)):
             if output.layout != torch.strided or output.is_nested or output.is_quantized:
                 raise LeftPyTorchError
             real = as_real(output)
@@ -250,7 +255,7 @@ class Recorder(TorchDispatchMode):
                     operation.name, inputs, tuple(real.shape), real.dtype, call.result(place)
                 )
             is_shared = any(output.untyped_storage() is x.untyped_storage() for x in tensors)
-            if changed:
+            if place < len(changed):
                 self.memory.write(output, value)
             elif not is_shared:
                 self.memory.create(output, value)
