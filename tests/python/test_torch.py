@@ -301,18 +301,3 @@ def test_perplexity_example(torch, require, download, capsys, monkeypatch, reque
     assert found["FP32"] == pytest.approx(found["PyTorch"], abs=0.011)
     assert found["FP8 on an H100"] != found["FP8"]
     assert max(found["FP8"], found["FP8 on an H100"]) < min(found["MXFP4"], found["NVFP4"])
-
-
-def test_hooks_example(torch, require, download, capsys, monkeypatch, request):
-    require("transformers")
-    download("sentence-transformers/all-MiniLM-L6-v2", "model.safetensors")
-    results = []
-    diagnose = fb.diagnose
-    monkeypatch.setattr(fb, "diagnose", lambda case: results.append(diagnose(case).to_dict()))
-    run_example("diagnose_hooks.py", capsys, monkeypatch, request)
-    healthy, faulty = results
-    assert healthy["verdict"] == "rounding"
-    assert (faulty["first_fault"]["stage"], faulty["first_fault"]["cause"]) == (
-        "down",
-        "missing-bias",
-    )

@@ -1,6 +1,7 @@
 """Casts and accelerator models inside PyTorch: differentiable functions, a layer, whole models."""
 
 from fewbits.torch._arithmetic import Arithmetic
+from fewbits.torch._check import ModelDiagnosis, check
 from fewbits.torch._emulate import Emulation, emulate
 from fewbits.torch._linear import Linear, arithmetic_of
 from fewbits.torch._matmul import matmul
@@ -14,10 +15,12 @@ __all__ = [
     "Arithmetic",
     "Emulation",
     "Linear",
+    "ModelDiagnosis",
     "Recipe",
     "Report",
     "Sensitivity",
     "arithmetic_of",
+    "check",
     "emulate",
     "matmul",
     "quantize",

@@ -1,0 +1,171 @@
+"""Runs a model with hooks on all its modules, and leaves it and its inputs as they were."""
+
+import contextlib
+import copy
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, cast
+
+import torch
+from torch import nn
+
+from fewbits._recording import nests
+
+Side = Literal["input", "output"]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+# How far tensors are looked for inside objects: a cache holds layers, which hold keys.
+OBJECT_DEPTH = 3
+
+
+class Spot(NamedTuple):
+    """One tensor that a call of a module takes or gives. It is the same in every run."""
+
+    module: str
+    number: int  # How often the module was called before.
+    side: Side
+    path: str
+
+
+@dataclass(eq=False)
+class Call:
+    name: str
+    number: int = 0
+    module: Any = None
+    caller: "Call | None" = None
+    has_children: bool = False
+
+    def spot(self, side: Side, path: str) -> Spot:
+        return Spot(self.name, self.number, side, path)
+
+    def lineage(self) -> list["Call"]:
+        """From the model's own call down to this one."""
+        return [*(self.caller.lineage() if self.caller else ()), self]
+
+
+Observer = Callable[[Call, Side, dict[str, torch.Tensor]], None]
+
+
+def tensors_of(nest: Any, path: str = "", depth: int = 0) -> dict[str, torch.Tensor]:
+    """Its dense tensors by their paths, and those in `depth` levels of objects such as caches."""
+    found = {}
+    for place, leaf in nests.leaves(nest, path).items():
+        if nests.is_array(leaf):
+            tensor = nests.as_tensor(leaf, place or "the output")
+            is_dense = tensor.layout == torch.strided and not tensor.is_nested
+            if is_dense and not tensor.is_quantized and not tensor.is_meta and tensor.numel() > 0:
+                found[place] = tensor
+        elif depth > 0 and not callable(leaf):
+            for key, item in getattr(leaf, "__dict__", {}).items():
+                found |= tensors_of(item, f"{place}.{key}", depth - 1)
+    return found
+
+
+def modules_of(model: Any) -> dict[str, nn.Module]:
+    """By the names that they have without `torch.compile`'s wrappers."""
+    if not isinstance(model, nn.Module):
+        return {}
+    return {
+        ".".join(part for part in name.split(".") if part != "_orig_mod"): module
+        for name, module in model.named_modules()
+    }
+
+
+def state_of(model: Any) -> dict[str, torch.Tensor]:
+    if not isinstance(model, nn.Module):
+        return {}
+    # Quantised weights are often subclasses that have no elements of their own.
+    return {
+        name: x
+        for name, x in [*model.named_parameters(), *model.named_buffers()]
+        if type(x) in (torch.Tensor, nn.Parameter) and x.layout == torch.strided and not x.is_meta
+    }
+
+
+def _copied(array: Any) -> Any:
+    return array.detach().clone() if isinstance(array, torch.Tensor) else copy.deepcopy(array)
+
+
+def copied_for(model: Any, arguments: Arguments, *, widen: bool) -> Arguments:
+    """Arguments that the model may change, on its device and, with `widen`, in its type."""
+    if not isinstance(model, nn.Module):
+        return cast(Arguments, nests.with_arrays(_copied, arguments))
+    state = state_of(model).values()
+    devices = {x.device for x in state}
+    device = devices.pop() if len(devices) == 1 else None
+    dtype = next((x.dtype for x in state if x.is_floating_point() and x.itemsize > 1), None)
+    given = nests.with_arrays(lambda x: nests.as_tensor(x, "an input"), arguments)
+    copies: dict[int, Any] = {}
+    for x in tensors_of(given, depth=OBJECT_DEPTH).values():
+        wanted = (dtype or torch.float32) if widen and x.is_floating_point() else x.dtype
+        copies[id(x)] = x.detach().to(device or x.device, wanted, copy=True)
+    return cast(Arguments, copy.deepcopy(given, copies))
+
+
+@contextlib.contextmanager
+def _undisturbed(modules: list[nn.Module]) -> Iterator[None]:
+    """Puts back what a call may change: attributes, hooks, buffers and the random generator."""
+    tables: list[Any] = [vars(module) for module in modules]
+    tables += [x for table in tables for x in table.values() if isinstance(x, dict | list)]
+    contents = [copy.copy(table) for table in tables]
+    buffers = [
+        (x, x.clone()) for module in modules for x in module.buffers(False) if not x.is_inference()
+    ]
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for table, content in zip(tables, contents, strict=True):
+            table.clear()
+            (table.update if isinstance(table, dict) else table.extend)(content)
+        for buffer, values in buffers:
+            buffer.data.copy_(values)
+
+
+def _named_arguments(module: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
+    """So that an argument has one name, whether it is passed by position or by keyword."""
+    names = []
+    with contextlib.suppress(TypeError, ValueError):  # Built-in functions have no signature.
+        parameters = inspect.signature(type(module).forward).parameters.values()
+        names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][1:]
+    names += map(str, range(len(names), len(args)))
+    return {**dict(zip(names, args, strict=False)), **kwargs}
+
+
+def watch(model: Any, run: Callable[[], Any], observe: Observer) -> None:
+    """Shows `observe` what each call takes and gives while `run` calls the model.
+
+    A module's own hooks count as a part of it.
+    """
+    modules = modules_of(model)
+    stack, counts = [Call("", module=model)], Counter[str]()
+    names = {module: name for name, module in modules.items() if name}
+
+    def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
+        name = names[module]
+        stack[-1].has_children = True
+        stack.append(Call(name, counts[name], module, stack[-1]))
+        counts[name] += 1
+        found: dict[str, torch.Tensor] = {}
+        for key, argument in _named_arguments(module, args, kwargs).items():
+            found |= tensors_of(argument, key)
+        observe(stack[-1], "input", found)
+
+    def leave(module: nn.Module, _: Any, output: Any) -> None:
+        while stack[-1].module is not module:  # Its code caught the error of a child.
+            stack.pop()
+        observe(stack.pop(), "output", tensors_of(output))
+
+    hooks: list[Any] = [enter, leave]
+    if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and it is slow to import.
+        hooks = [torch.compiler.disable(hook) for hook in hooks]
+    plain = [x for x in modules.values() if not isinstance(x, torch.jit.ScriptModule)]
+    with torch.inference_mode(False), torch.no_grad(), _undisturbed(plain):
+        for module in plain:
+            if module in names:
+                module.register_forward_pre_hook(hooks[0], prepend=True, with_kwargs=True)
+                module.register_forward_hook(hooks[1])
+        observe(stack[0], "input", {})
+        observe(stack[0], "output", tensors_of(run(), depth=OBJECT_DEPTH))
