@@ -45,11 +45,11 @@ def mlp() -> Kernel:
         return F.gelu(x @ up, approximate="tanh")[:, :used] @ down[:used]
 
     inputs = [normal(729, 1152), normal(1152, 4304, sd=1 / 34), normal(4304, 1152, sd=1 / 66)]
-    wide = partial(layer, *(x.float() for x in inputs))
-    return layer, inputs, wide().bfloat16(), wide(used=-16).bfloat16()
+    x, up, down = (each.float() for each in inputs)
+    return layer, inputs, layer(x, up, down).bfloat16(), layer(x, up, down, -16).bfloat16()
 
 
-KERNELS = {
+KERNELS: dict[str, Callable[[], Kernel]] = {
     "attention, 8 heads of 2,048 x 64": partial(attention, 8, 2048),
     "the standard MLP": mlp,
     "attention, 4 heads of 128 x 64": partial(attention, 4, 128),

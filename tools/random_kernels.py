@@ -36,7 +36,8 @@ class Choices(random.Random):
     def product(self, a: Tensor, b: Tensor) -> Tensor:
         """With k in any order, and in any number of parts."""
         order = list(range(a.shape[-1]))
-        self.choice([self.shuffle, list.reverse, list.sort])(order)
+        ways: list[Callable[[list[int]], None]] = [self.shuffle, list.reverse, list.sort]
+        self.choice(ways)(order)
         parts = torch.tensor(order).chunk(self.choice([1, 2, 7]))
         return sum(a[..., k] @ b[..., k, :] for k in parts)
 

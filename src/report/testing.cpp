@@ -10,16 +10,9 @@ namespace fewbits::testing {
 namespace {
 
 // The case only reads the elements, and is gone before the assertion returns.
-Tensor borrowed(const TensorView& view) {
-  MutableView same(const_cast<std::byte*>(view.data), view.type, view.shape);
-  same.strides = view.strides;
-  same.byte_swapped = view.byte_swapped;
-  return {same, nullptr};
-}
-
 CaseTensor borrowed(const Operand& operand) {
   if (const auto* quantized = std::get_if<Quantized>(&operand)) return *quantized;
-  return borrowed(std::get<TensorView>(operand));
+  return detail::as_tensor(std::get<TensorView>(operand));
 }
 
 /// Integers of a declared float type's width hold its codes, as they do in a file.

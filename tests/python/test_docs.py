@@ -1,5 +1,9 @@
-"""The examples in the README and the docs are run, and the stubs are held to the module."""
+"""The examples in the README and the docs are run, and must print what the page shows.
 
+An `output` block shows what the `python` block before it prints. `...` stands for any text.
+"""
+
+import doctest
 import re
 import subprocess
 from pathlib import Path
@@ -21,21 +25,32 @@ def pages_with(*languages):
     )
 
 
+def assert_shows(shown, printed):
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.OutputChecker().check_output(shown, printed, flags), f"it prints:\n{printed}"
+
+
 @pages_with("python", "console")
-def test_examples_run(page, tmp_path, monkeypatch, require):
+def test_examples_run(page, tmp_path, monkeypatch, capsys, require):
     if "import torch" in page.read_text():
         require("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(ROOT / "build" / "dev"), prepend=":")
-    namespace = {}
-    for language, text in blocks(page, "python", "console"):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    namespace, printed = {}, ""
+    for language, text in blocks(page, "python", "console", "output"):
         if language == "python":
             exec(compile(text, str(page), "exec"), namespace)
-            continue
-        for line in re.findall(r"^\$ (.*)", text.replace("\\\n", " "), re.MULTILINE):
+            printed = capsys.readouterr().out
+        if language == "output":
+            assert_shows(text, printed)
+        for session in re.split(r"^\$ ", text.replace("\\\n", " "), flags=re.MULTILINE)[1:]:
+            line, _, shown = session.partition("\n")
             result = subprocess.run(line, shell=True, capture_output=True, text=True, timeout=120)
             assert result.returncode in (0, 1), f"{line}\n{result.stderr}"
             assert not result.stderr, line
+            if shown.strip():
+                assert_shows(shown, result.stdout)
 
 
 def test_cpp_examples_compile(tmp_path):
