@@ -15,6 +15,7 @@ namespace fewbits::detail::diagnosis {
   X(broadcast)              \
   X(callback)               \
   X(cast)                   \
+  X(clamp)                  \
   X(comparison)             \
   X(concat)                 \
   X(conv2d)                 \

@@ -80,6 +80,12 @@ def test_selections(torch):
     assert_computes(smallest, "topk", [x], k=2, axis=0, largest=False, indices=True)
 
 
+def test_clamp(torch):
+    x = normal(torch, 6, 20)
+    for limits in [{"min": -0.3}, {"max": 1}, {"min": -1, "max": 0.7}]:
+        assert_computes(x.clamp(**limits), "clamp", [x], **limits)
+
+
 def test_movements(torch):
     x, places = normal(torch, 4, 6, 8), torch.tensor([[5, 0], [2, 2]])
     assert_computes(x.reshape(8, -1), "reshape", [x], shape=[8, -1])
