@@ -21,6 +21,7 @@ namespace fewbits::detail::diagnosis {
   X(narrow_sum)                \
   X(online_softmax)            \
   X(order)                     \
+  X(wrong_axis)                \
   X(partial_scales)            \
   X(wrong_tile)                \
   X(leading_dimension)         \

@@ -50,6 +50,13 @@ def test_the_cause_is_named(torch, kernel, fault, cause, words, dtype):
     assert words in result.sentence
 
 
+def test_a_softmax_along_the_wrong_axis(torch):
+    torch.manual_seed(3)
+    x, v = torch.randn(2, 12, 20).bfloat16(), torch.randn(20, 8).bfloat16()
+    fault = fb.check(x.softmax(1) @ v, lambda x, v: x.softmax(2) @ v, x, v).first_fault
+    assert fault[1:] == ("layout", "softmax runs along axis 1, not 2")
+
+
 def test_what_no_edit_explains_is_unknown_and_located(torch):
     torch.manual_seed(3)
     x = torch.randn(3, 16, 32).half()
