@@ -7,11 +7,20 @@ bool is_whole_numbers(const Ref& node) {
   return node->is("iota") || (node->is("leaf") && node->value.type.is_integer());
 }
 
+/// Whether positions only decide a mask, whose own causes say it better.
+bool only_masks(const Probe& probe, const Ref& node) {
+  if (node->is("le") || node->is("lt") || node->is("ge") || node->is("gt")) return true;
+  const Refs& users = probe.uses.of(node);
+  return !node->is_data && !users.empty() &&
+         std::ranges::all_of(users, [&](const Ref& user) { return only_masks(probe, user); });
+}
+
 /// `1 + weight`, a zero point or a position off by one.
 Hypotheses propose_off_by_one(const Probe& probe, const Ref& node) {
   // Of packed codes, the values that are unpacked.
   const bool is_unpacked = node->is("sub") && std::ranges::none_of(node->inputs, &Node::is_data);
   if ((!node->is("leaf") && !node->is("iota") && !is_unpacked) || node->size() < 2) return {};
+  if (node->is("iota") && only_masks(probe, node)) return {};
   Hypotheses out;
   for (const double amount : {1.0, -1.0}) {
     const std::string what = node->is("iota") ? "each position" : label(node);

@@ -1,5 +1,7 @@
 #include "graph/interpreter.hpp"
 
+#include <stdexcept>
+
 #include "core/interrupt.hpp"
 #include "graph/plan.hpp"
 
@@ -98,6 +100,8 @@ Value Rounder::evaluate(const Work& work) {
 }
 
 Value evaluate(const Ref& root, const Region& region, const RunOptions& options) {
+  if (region.size() != root->shape.size())
+    throw std::logic_error("an edit changed a graph's shape");
   Plan plan = plan_run(root, region, options);
   if (options.cost != nullptr) *options.cost = cost_of_plan(plan);
   run_plan(plan, options, false);

@@ -5,6 +5,7 @@
 #include "cast/codes.hpp"
 #include "core/fail.hpp"
 #include "fewbits/report.hpp"
+#include "matmul/operand.hpp"
 
 namespace fewbits::testing {
 namespace {

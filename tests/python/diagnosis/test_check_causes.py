@@ -57,6 +57,14 @@ def test_a_softmax_along_the_wrong_axis(torch):
     assert fault[1:] == ("layout", "softmax runs along axis 1, not 2")
 
 
+def test_edits_keep_the_shape_that_a_mask_or_a_bias_gives(torch):
+    torch.manual_seed(3)
+    x, places = torch.randn(1, 1, 12, 12), torch.arange(12)
+    seen = (places <= places[:, None])[None, None]
+    for reference in (lambda x: torch.where(seen, x[0, 0], -1e30), lambda x: x[0, 0] + x[:, :, :1]):
+        assert fb.check(x.flip(-1) * x, reference, x).verdict == "fault"
+
+
 def test_what_no_edit_explains_is_unknown_and_located(torch):
     torch.manual_seed(3)
     x = torch.randn(3, 16, 32).half()
