@@ -7,6 +7,7 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "convert/convert.hpp"
+#include "convert/layer_roles.hpp"
 #include "fewbits/model.hpp"
 #include "io/load.hpp"
 #include "io/open.hpp"
@@ -128,6 +129,7 @@ void bind_model(nb::module_& module) {
             return without_gil([&] { return model.quantized(name); });
           },
           "name"_a);
+  module.def("_fused_name", &detail::fused_name, "name"_a);
   module.def("_export", &write_model, "model"_a, "folder"_a, "to"_a, "skip"_a);
 }
 

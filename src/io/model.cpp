@@ -23,6 +23,7 @@ struct Model::State {
   [[nodiscard]] const detail::FileTensor& named(const std::string& name) const {
     if (const detail::FileTensor* tensor = find(name)) return *tensor;
     std::vector<std::string_view> names;
+    names.reserve(file.tensors.size());
     for (const detail::FileTensor& tensor : file.tensors) names.push_back(tensor.name);
     detail::fail_unknown("tensor key", name, names);
   }

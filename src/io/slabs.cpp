@@ -137,6 +137,7 @@ Tensor SlabReader::values(const Slab& slab) const {
     Slab part{slab.first + inner.first, inner.origin, inner.shape};
     std::ranges::transform(part.origin, slab.origin, part.origin.begin(), std::plus{});
     std::vector<Tensor> levels;
+    levels.reserve(levels_.size());
     for (const StoredLevel& level : tensor_.levels) {
       levels.push_back(numbers(levels.size(), grid_slab(tensor_, level, part)));
     }

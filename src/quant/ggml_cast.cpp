@@ -61,7 +61,7 @@ HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 namespace {
 
-using D = hn::ScalableTag<float>;
+using D = hn::CappedTag<float, 8>;
 using DI = hn::RebindToSigned<D>;
 using DU = hn::RebindToUnsigned<D>;
 constexpr std::size_t kLanes = hn::MaxLanes(D{});
@@ -85,6 +85,12 @@ HWY_INLINE void store_codes(const hn::Vec<DI>* words, std::int8_t most, std::uin
 #endif
 }
 
+/// Each of the two passes fetches half of the run after this one, which need not exist.
+HWY_INLINE void fetch_next_run(const float* values) {
+  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(values) + kGgmlRun * sizeof(float);
+  hwy::Prefetch(reinterpret_cast<const float*>(ahead));  // NOLINT(*-int-to-ptr)
+}
+
 /// The largest bits as signed integers are those of the largest positive value, and as unsigned
 /// ones those of the lowest negative value, wherever there is such a value.
 struct Extremes {
@@ -92,10 +98,27 @@ struct Extremes {
   hn::Vec<DU> below;
 };
 
-/// Each block's are spread over `kLanes / Blocks` neighbouring lanes.
+/// Halves the lanes of each block in two vectors, to give one with `Blocks` blocks. Only the last
+/// step crosses 128-bit lanes.
+template <std::size_t Blocks, class V>
+HWY_INLINE V folded(V a, V b) {
+  const hn::DFromV<V> d;
+  if constexpr (Blocks == 8) {
+    return hn::Max(hn::ConcatLowerLower(d, b, a), hn::ConcatUpperUpper(d, b, a));
+  } else {
+    const hn::Repartition<hwy::UnsignedFromSize<2 * Blocks>, decltype(d)> units;
+    const auto first = hn::BitCast(units, a);
+    const auto second = hn::BitCast(units, b);
+    return hn::Max(hn::BitCast(d, hn::InterleaveLower(units, first, second)),
+                   hn::BitCast(d, hn::InterleaveUpper(units, first, second)));
+  }
+}
+
+/// Those of block i are the largest in lanes i, i + Blocks, and so on.
 template <std::size_t Blocks>
 HWY_INLINE Extremes extremes_of(const float* values) {
   if constexpr (Blocks == 1) {
+    fetch_next_run(values);
     const auto first = hn::LoadU(D{}, values);
     Extremes found{hn::BitCast(DI{}, first), hn::BitCast(DU{}, first)};
     HWY_UNROLL(8)
@@ -108,8 +131,7 @@ HWY_INLINE Extremes extremes_of(const float* values) {
   } else {
     const Extremes a = extremes_of<Blocks / 2>(values);
     const Extremes b = extremes_of<Blocks / 2>(values + Blocks / 2 * kGgmlBlock);
-    return {hn::Max(hn::ConcatEven(DI{}, b.above, a.above), hn::ConcatOdd(DI{}, b.above, a.above)),
-            hn::Max(hn::ConcatEven(DU{}, b.below, a.below), hn::ConcatOdd(DU{}, b.below, a.below))};
+    return {folded<Blocks>(a.above, b.above), folded<Blocks>(a.below, b.below)};
   }
 }
 
@@ -154,11 +176,7 @@ void encode_run(const float* values, std::size_t blocks, std::uint8_t* codes, fl
     choose_scales<IsQ4>(values + i * kGgmlBlock, scales + i, &inverses[i]);
   }
   for (std::size_t i = 0; i < blocks; ++i, values += kGgmlBlock, codes += kGgmlBlock) {
-    // Fetches the run after this one, which need not exist.
-    const std::uintptr_t ahead =
-        reinterpret_cast<std::uintptr_t>(values) + kGgmlRun * sizeof(float);
-    hwy::Prefetch(reinterpret_cast<const float*>(ahead));       // NOLINT(*-int-to-ptr)
-    hwy::Prefetch(reinterpret_cast<const float*>(ahead + 64));  // NOLINT(*-int-to-ptr)
+    fetch_next_run(values + kGgmlBlock / 2);
     if (HWY_LIKELY(std::bit_cast<std::uint32_t>(inverses[i]) != 0)) {
       encode_block<IsQ4>(values, inverses[i], codes);
     } else {

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
+from fewbits._core import _fused_name
 from fewbits._types import NumberType
 from fewbits.torch._arithmetic import OperandTypes
 from fewbits.torch._emulate import emulate
@@ -31,9 +32,15 @@ class Sensitivity:
 
     @property
     def skip(self) -> list[str]:
-        """The layers that do over 10 times the median damage, for `export` and `emulate`."""
+        """The layers that do over 10 times the median damage, for `export` and `emulate`.
+
+        Those that vLLM fuses with one of them follow, since it needs all or none quantised.
+        """
         limit = _OUTLIER_OVER_MEDIAN * statistics.median_low(self.damage.values())
-        return [name for name, value in self.damage.items() if value > limit or value == math.inf]
+        worst = [name for name, value in self.damage.items() if value > limit or value == math.inf]
+        fused = {name: _fused_name(f"{name}.weight") or name for name in self.damage}
+        chosen = {fused[name] for name in worst}
+        return [name for name in self.damage if fused[name] in chosen]
 
     def worst(self, count: int) -> list[str]:
         """A skip list of that many layers."""

@@ -71,9 +71,9 @@ class GgufFields {
       const auto* blocks = reinterpret_cast<const std::uint8_t*>(bytes.span.data());
       parallel_for(codes.size(), kTaskElements, [&](std::size_t begin, std::size_t end) {
         for (std::size_t i = begin; i < end; ++i) {
-          const auto at =
-              std::lldiv(static_cast<long long>(slab.first + i), static_cast<long long>(count));
-          const unsigned code = code_of(blocks + at.quot * step, static_cast<unsigned>(at.rem));
+          const std::size_t at = slab.first + i;
+          const unsigned code =
+              code_of(blocks + at / count * step, static_cast<unsigned>(at % count));
           std::memcpy(codes.data + i * codes.type.bytes, &code, codes.type.bytes);
         }
       });

@@ -61,3 +61,8 @@ def test_logits_get_kl_without_the_padding(torch, fbt, model):
     assert padded.metric == "kl"
     alone = fbt.sensitivity(wrapped, x[:2], operands=CAST)
     assert padded.damage == pytest.approx(alone.damage, rel=1e-3)
+
+
+def test_the_skip_list_keeps_fused_layers_together(fbt):
+    damage = {"0.up_proj": 99, "0.gate_proj": 1, "0.down_proj": 1, "1.gate_proj": 1}
+    assert fbt.Sensitivity(damage, "kl").skip == ["0.up_proj", "0.gate_proj"]
