@@ -36,6 +36,7 @@ auto read_one(const TensorLocation& location, const LoadOptions& options, Access
 
 /// The same array, copied out of the file when it is opened.
 void detach(detail::StoredArray& array) {
+  array.evictable = false;
   array.open = [open = std::move(array.open)] { return Tensor::copy_of(open()); };
 }
 

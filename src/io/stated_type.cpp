@@ -21,6 +21,11 @@ constexpr const char* kHowToState = "state its dtype, such as fp32, bf16 or e4m3
 
 /// Integers that hold a format's codes, seen as that format.
 StoredArray reinterpreted(StoredArray array, const StoredType& type) {
+  // Narrow signed codes are copied below, and dropping a copy's pages would wipe the heap.
+  if (array.type.element.kind == ElementType::Kind::signed_integer &&
+      type.element.format.bits() % 8 != 0) {
+    array.evictable = false;
+  }
   array.type = type;
   array.open = [open = std::move(array.open), element = type.element] {
     Tensor tensor = open();
