@@ -30,6 +30,7 @@ def findings(build: Path, source: Path) -> str:
     if nvcc := shutil.which("nvcc"):
         flags.append(f"-idirafter{Path(nvcc).resolve().parents[1] / 'include'}")
     command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"-p={build}"]
+    command.append("--removed-arg=-fvect-cost-model=dynamic")  # Only GCC knows it.
     command += [*(f"--extra-arg={flag}" for flag in flags), str(source)]
     result = subprocess.run(command, capture_output=True, text=True)
     return result.stdout + result.stderr if result.returncode else ""

@@ -43,7 +43,7 @@ std::vector<double> round_neighbours(double value) {
   if (std::abs(value) > 1 && std::abs(value) < 1e4) found.push_back(std::round(value));
   // Attention's scale, and its inverse.
   if (value > 0 && value < 1) found.push_back(1 / std::sqrt(std::round(1 / (value * value))));
-  if (value > 1) found.push_back(std::sqrt(std::round(value * value)));
+  if (value > 1 && value < 100) found.push_back(std::sqrt(std::round(value * value)));
   std::ranges::sort(found);
   found.erase(std::unique(found.begin(), found.end()), found.end());
   return found;

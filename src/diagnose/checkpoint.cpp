@@ -18,7 +18,7 @@ Assessment assess_in_rows(Graph graph, const Value& actual, const Memo& known) {
   if (actual.rank() == 1) {
     Graph column = graph;
     column.root = Builder(graph.root).reshape(graph.root, {actual.size(), 1});
-    if (needs_screening(column)) graph = column;
+    if (needs_screening(column)) graph = std::move(column);
   }
   return assess(graph, reshaped(actual, graph.root->shape), known);
 }
@@ -31,7 +31,7 @@ bool has_wider_original(const Stage& stage) {
 }
 
 /// The graph whose stages `stored` hand on what they computed, and not what they stored.
-Graph handing_on(Graph graph, const Case& input, const Indices& stored) {
+Graph handing_on(const Graph& graph, const Case& input, const Indices& stored) {
   Refs results = nodes_of(graph.root);
   std::erase_if(results, [&](const Ref& node) {
     return node->is_leaf() || std::ranges::none_of(stored, [&](std::size_t index) {

@@ -74,7 +74,7 @@ class Engine {
     const Value values = reshaped(value_of(*case_.stages[index].actual), stage.shape);
     const Doubles actual = to_doubles(values);
     const auto figures = [&](const Doubles& other) {
-      return actual.size() == 0
+      return values.size() == 0
                  ? ErrorFigures{}
                  : error_figures(actual.span(), other.span(), actual.columns, options_.tolerance);
     };
@@ -84,7 +84,7 @@ class Engine {
       stage.checked = true;
       for (const std::size_t each : segment.stages)
         stage.replayed.push_back(case_.stages[each].name);
-      if (actual.size() == 0) {
+      if (values.size() == 0) {
         stage.verdict = Verdict::rounding;
         stage.against_replay = ErrorFigures{};
       } else {

@@ -115,6 +115,7 @@ Uses::Uses(const Refs& nodes) {
   }
   for (std::size_t place = nodes.size(); place-- > 0;) {
     Entry& entry = entries_[nodes[place].get()];
+    // NOLINTNEXTLINE(performance-for-range-copy): `earlier` moves it on.
     for (Ref user : entry.users) {
       Ref& met = entry.funnel;
       if (!met) met = user;

@@ -139,6 +139,7 @@ Ref lone_product(const Graph& graph) {
 
 std::vector<Value> inputs_for(const Node& node, const Region& region, const RunOptions& options) {
   std::vector<Value> inputs;
+  inputs.reserve(node.inputs.size());
   for (std::size_t slot = 0; slot < node.inputs.size(); ++slot)
     inputs.push_back(evaluate(node.inputs[slot], node.op->needs(node, slot, region), options));
   return inputs;

@@ -36,6 +36,7 @@ Value WildRun::evaluate(const Work& work) {
   if (!wants(node)) return Rounder::evaluate(work);
   if (const Value* frozen = scout_.choice(work)) return *frozen;
   std::vector<Value> inputs;
+  inputs.reserve(work.inputs.size());
   for (std::size_t slot = 0; slot < work.inputs.size(); ++slot)
     inputs.push_back(pushed(work, slot, work.inputs[slot]));
   const Value result = node.op->evaluate({node, inputs, work.region, work.shape, work.rough});
