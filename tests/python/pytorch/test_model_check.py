@@ -104,6 +104,27 @@ def test_each_fault_is_placed_in_its_own_module(check, llama, ids, tmp_path):
     assert last.drift > 5 * last.rounding_drift
 
 
+def test_left_padding_is_no_fault_and_hides_none(check, torch, llama, ids):
+    model = narrow(llama)
+    model.set_attn_implementation("sdpa")
+    kwargs = {"attention_mask": (torch.arange(20) >= 5).long()[None]}
+    result = check(model, llama, ids, kwargs=kwargs)
+    assert_passes(result)
+    assert result.sentence.endswith(f"{3 * 5 * 64} elements")
+    model.model.layers[1].self_attn.scaling *= 1.1
+    assert places(check(model, llama, ids, kwargs=kwargs)) == [f"{LAYER}.self_attn"]
+
+
+def test_experts_are_judged_with_the_choices_of_the_model(check, torch, require, llama, ids):
+    library = require("transformers")
+    sizes = {key: x for key, x in llama.config.to_dict().items() if "size" in key or "num_" in key}
+    reference = library.MixtralForCausalLM(library.MixtralConfig(**sizes)).eval()
+    model = narrow(reference)
+    assert_passes(check(model, reference, ids))
+    model.model.layers[1].mlp.experts.down_proj.data *= 1.05
+    assert places(check(model, reference, ids)) == [f"{LAYER}.mlp.experts"]
+
+
 def test_a_cache_that_is_passed_in_is_left_alone(check, torch, llama, ids):
     model = narrow(llama)
     with torch.no_grad():
@@ -186,6 +207,8 @@ def test_names_pair_modules_and_their_mistakes_are_errors(check, llama, ids):
     result = check(port, llama, ids, names={"blocks.*.mix": "model.layers.*.self_attn"})
     assert_passes(result)
     assert ("blocks.1.mix", f"{LAYER}.self_attn[0]", "name") in result.pairs
+    result = check(port, llama, ids, names={"blocks": "model.layers"})
+    assert ("blocks.1", LAYER, "name") in result.pairs
     with pytest.raises(ValueError, match=r"the model has no 'block\.\*'.*blocks"):
         check(port, llama, ids, names={"block.*": "model.layers.*"})
     with pytest.raises(ValueError, match="the reference has no 'layers"):

@@ -14,9 +14,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 from fewbits._diagnosis import Diagnosis, Verdict, diagnose
 from fewbits._recording.case import run_recorded
 from fewbits._recording.memory import Memory
-from fewbits._recording.recorder import LeftPyTorchError, Recorder
+from fewbits._recording.recorder import LeftPyTorchError
 from fewbits._recording.tape import TooLongError, Value, ancestors
 from fewbits.torch._check.declarations import Declarations
+from fewbits.torch._check.experts import ModelRecorder
+from fewbits.torch._check.padding import without_blind_queries
 from fewbits.torch._check.pairing import Pair
 from fewbits.torch._check.recording import is_same
 from fewbits.torch._check.steps import ModelTape
@@ -107,7 +109,7 @@ class Judge:
                     value = self.tape.tensor(copies[name], name, True)
                     value.dtype = tensor.dtype
                     self._memory.assume(tensor, value)
-            return run_recorded(Recorder(self.tape, self._memory), reference, args, kwargs)
+            return run_recorded(ModelRecorder(self.tape, self._memory), reference, args, kwargs)
 
         try:
             watch(reference, recorded, self._observe)
@@ -123,9 +125,11 @@ class Judge:
         self.tape.call = (call.caller or call) if side == "input" else call
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             outputs = {id(x) for x in tensors.values()} if side == "output" else ()
+            # After a sort, the model may hand its tokens to the children in another order.
+            is_ordered = self.tape.sorters.isdisjoint(call.lineage()[:-1])
             for path, tensor in tensors.items():
                 spot = call.spot(side, path)
-                if spot in self._pairs:
+                if spot in self._pairs and is_ordered:
                     self._checkpoint(call, spot, tensor)
                     self._advance(spot)
             for tensor, own, lent in self._lent.pop(call, ()) if side == "output" else ():
@@ -137,6 +141,9 @@ class Judge:
         actual = self._pairs[spot].offer.instead_of(tensor)
         value = self._memory.read(tensor)
         if actual is tensor or _holds(value, actual):
+            return
+        if not value.dtype.is_floating_point:
+            self._take_integers(call, spot, tensor, value, actual)
             return
         is_lent = spot.side == "input"
         if self._passed and self._passed[0] is value and _holds(self._passed[1], actual):
@@ -154,6 +161,20 @@ class Judge:
         if is_lent:
             self._lent.setdefault(call, []).append((tensor, value, known))
 
+    def _take_integers(
+        self, call: Call, spot: Spot, tensor: torch.Tensor, value: Value, actual: torch.Tensor
+    ) -> None:
+        """A router's choices steer the run, so PyTorch's tensor has to hold them itself."""
+        actual = actual.to(tensor)
+        if value.is_exact and not self._memory.is_hollow(tensor) and torch.equal(tensor, actual):
+            for each in ancestors([value]):
+                if each.op is not None:
+                    self.tape.step_of[each].is_covered = True
+            return
+        self.findings.append(self._judged(call, spot, value, actual.cpu()))
+        if value.op is not None:  # Otherwise it is an input, or the reference's own.
+            tensor.data = actual.clone()
+
     def _judged(self, call: Call, spot: Spot, value: Value, actual: torch.Tensor) -> Finding:
         tape = self.tape
         values = [x for x in ancestors([value]) if x.op is not None]
@@ -165,18 +186,21 @@ class Judge:
         last.name = tape.fresh_name(f"{spot.module or 'the model'} ({spot.side}{_part(spot)})")
         last.keys["source"] = value.keys.get("source", "reference")
         diagnosis = diagnose(tape.case([last]), must_see=self._must_see)
+        padding = without_blind_queries(tape, last) if diagnosis.verdict != "rounding" else 0
+        if padding:
+            diagnosis = diagnose(tape.case([last]), must_see=self._must_see)
         report = diagnosis.to_dict()
         for each in values:
             tape.step_of[each].is_covered |= diagnosis.verdict != "undecided"
 
         # Masks and tables of positions are made far away, but it is their user that went wrong.
-        calls = {x.name: tape.step_of[x].call for x in work if x.is_data}
-        holders = [*calls.values()] or [tape.call]
+        calls = {x.name: tape.step_of[x].call for x in values if x.is_data}
+        holders = [calls[x.name] for x in work if x.is_data] or [tape.call]
         fault, inner = report["first_fault"], None
         if fault and fault["cause"] not in _UNPLACED_CAUSES:
             stages = [each["stage"] for each in (fault, *fault["ties"])]
-            if all(stage in calls for stage in stages):
-                holders = [calls[stage] for stage in stages]
+            if users := [calls[name] for name in _first_users(values, stages) if name in calls]:
+                holders = users
                 inner = _common_caller(holders)
         holder = _common_caller(holders if inner or spot.side == "input" else [*holders, call])
         if spot.side == "output" and call in holder.lineage():
@@ -188,10 +212,23 @@ class Judge:
             diagnosis.verdict,
             float(stage["rms_over_noise"]),
             float(stage["blind_spot"]["scale_error"]),
-            stage["unjudged"],
+            stage["unjudged"] + padding,
             None if diagnosis.verdict == "rounding" else diagnosis,
             inner.name if inner and inner is not holder else None,
         )
+
+
+def _first_users(values: list[Value], stages: list[str]) -> list[str]:
+    """Each of these stages if it works on the model's data, or else those that bring it there."""
+    tables: set[Value] = set()
+    users = []
+    for value in values:
+        if value.name in stages or any(x in tables for x in value.inputs):
+            if value.is_data:
+                users.append(value.name)
+            else:
+                tables.add(value)
+    return users
 
 
 def _part(spot: Spot) -> str:

@@ -40,10 +40,12 @@ def translations(
             raise ValueError(f"names: the model has no {pattern!r}{nearest(pattern, ours)}")
         for match in matches:
             *parts, rest = match.groups()
-            found[match.string] = _filled(target, parts) + (rest or "")
+            found[match.string] = (_filled(target, parts) + (rest or "")).lstrip(".")
             if rest is None:
                 stated.add(match.string)
-        if not any(_filled(target, match.groups()) in theirs for match in matches):
+        targets = {_filled(target, match.groups()) for match in matches}
+        # A list of modules is never called itself.
+        if not any(name == x or name.startswith(f"{x}.") for x in targets for name in theirs):
             raise ValueError(f"names: the reference has no {target!r}{nearest(target, theirs)}")
     # A name that `names` gives away is not its namesake's any more.
     taken = {other for name, other in found.items() if other != name}
@@ -81,7 +83,8 @@ def named_pairs(
         other = translated.get(name)
         # A dump may also be named after a field of the model's result, such as "logits".
         if other is None and recording.is_dumped:
-            candidates = [x for x in theirs["", 0, side] if x.path in (f"[{name!r}]", f".{name}")]
+            fields = f"[{name!r}]", f".{name}"
+            candidates = [x for x in theirs["", 0, side] if x.path in fields or name == "output"]
         elif other is not None and our_counts[name] == their_counts[other]:
             candidates = list(theirs[other, number, side])
         else:

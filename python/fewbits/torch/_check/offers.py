@@ -27,6 +27,7 @@ class Offer:
     form: str = ""  # How it differs from the recorded tensor, for the report.
     columns: range | None = None  # If it is a part of one.
     is_reordered: bool = False
+    beside: tuple[Spot, ...] = ()  # If it is several, the others.
 
     @staticmethod
     def of(spot: Spot, tensor: torch.Tensor, form: str = "", **how: Any) -> "Offer":
@@ -69,7 +70,7 @@ def _joined(recording: Recording, shapes: dict[int, set[int]]) -> Iterator[Offer
                 continue
             if sum(x.shape[-1] for x in parts) in shapes[parts[0].shape[:-1].numel()]:
                 form = "beside " + " and ".join(spot.module for spot in group[1:])
-                yield Offer(group[0], partial(torch.cat, parts, -1), form)
+                yield Offer(group[0], partial(torch.cat, parts, -1), form, beside=(*group[1:],))
 
 
 def other_forms(recording: Recording, spots: list[Spot], reference: Survey) -> Iterator[Offer]:

@@ -44,7 +44,7 @@ table { width: 100%; border-collapse: collapse; font-size: 13px; }
 th, td { padding: 3px 8px; border-bottom: 1px solid var(--line); text-align: left; }
 td:nth-child(n+3) { white-space: nowrap; }
 tr.fault, tr.undecided { color: var(--tone); font-weight: 600; }
-iframe { width: 100%; height: 760px; margin-top: 10px; border: 1px solid var(--line); }
+iframe { width: 100%; height: 1000px; margin-top: 10px; border: 1px solid var(--line); }
 """
 
 

@@ -86,7 +86,8 @@ class Pairing:
 
     def unpaired(self) -> list[Spot]:
         """The recorded outputs of the calls that have no part in any pair."""
-        used = {self._offers[pair.offer.spot].sketch.key for pair in self.pairs.values()}
+        spots = [x for pair in self.pairs.values() for x in (pair.offer.spot, *pair.offer.beside)]
+        used = {self._offers[spot].sketch.key for spot in spots}
         outputs = {x: y.sketch.key for x, y in self._offers.items() if x.side == "output"}
         calls = {spot[:2] for spot, key in outputs.items() if key in used}
         return [spot for spot in outputs if spot[:2] not in calls]

@@ -21,6 +21,7 @@ from fewbits.torch._check.watching import (
     tensors_of,
     watch,
 )
+from fewbits.torch._linear import arithmetic_of
 
 # Fewer values than this may fit a narrow type by design, as those of a mask do.
 _TELLING_VALUES = 32
@@ -71,7 +72,14 @@ def record(model: Any, arguments: Arguments) -> Recording:
 
     def run() -> Any:
         args, kwargs = copied_for(model, arguments, widen=False)
-        return model(*args, **kwargs)
+        before = torch.get_rng_state()
+        result = model(*args, **kwargs)
+        # Stochastic rounding under `emulate` draws too.
+        modules = modules_of(model).values()
+        is_training = any(x.training for x in modules) and not any(map(arithmetic_of, modules))
+        if is_training and not torch.equal(before, torch.get_rng_state()):
+            raise ValueError("the model is in training mode, and is random there; call .eval()")
+        return result
 
     watch(model, run, observe)
     if not any(spot.module == "" for spot in recording.tensors):

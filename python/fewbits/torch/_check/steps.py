@@ -27,7 +27,8 @@ class Step:
 
 
 def _multiply_adds(value: Value) -> int:
-    if value.op == "matmul":
+    # Those that PyTorch computes for us, such as `_grouped_mm`, have their own names.
+    if value.op == "matmul" or "mm" in (value.op or "").split("_"):
         return value.size * value.inputs[0].shape[-1]
     if value.op in ("conv2d", "convolution"):
         return value.size * math.prod(value.inputs[1].shape[1:])
@@ -42,6 +43,7 @@ class ModelTape(Tape):
         self.step_of: WeakKeyDictionary[Value, Step] = WeakKeyDictionary()
         self.weights: set[str] = set()  # The names of their values.
         self.frequencies: set[str] = set()  # Those of them that positions are multiplied by.
+        self.sorters: set[Call] = set()  # Calls that have sorted integers.
         self._declarations = declarations
 
     def stage(

@@ -53,6 +53,15 @@ def _coverage(steps: list[Step]) -> float:
     return covered / sum(weights) if any(weights) else 1.0
 
 
+def _is_lost(recording: Recording, pairing: Pairing, unchecked: set[str]) -> bool:
+    """Whether a tensor that matches nothing may be wrong beyond recognition: it is the model's
+    result, or a dump with the size of an output that nothing covers."""
+    if not recording.is_dumped:
+        return any(spot.module == "" for spot in pairing.unpaired())
+    sizes = {x.size for spot, x in pairing.free.computed.items() if spot.module in unchecked}
+    return any(recording.tensors[spot].numel() in sizes for spot in pairing.unpaired())
+
+
 def _name(spot: Spot, form: str = "") -> str:
     name = spot.module + spot.path if spot.side == "output" else f"input of {spot.module}"
     return (name if spot.module else f"the result{name}") + (form and f" ({form})")
@@ -91,9 +100,8 @@ def summarised(
             if finding.verdict == "fault":
                 faults[finding.module] = _fault(finding, finding.diagnosis)
     coverage, unpaired = _coverage(judge.tape.steps), pairing.unpaired()
-    # What matches nothing may be wrong beyond recognition, unless the rest leaves no room for that.
-    results = [x for x in recording.tensors if x.module == ""]
-    is_lost = set(results) <= set(unpaired) if results else bool(unpaired) and coverage < 1
+    unchecked = _unchecked(judge.tape.steps)
+    is_lost = _is_lost(recording, pairing, set(unchecked))
     verdict: Verdict = "fault" if faults else "undecided" if is_lost or not coverage else "rounding"
     checkpoints = [
         Checkpoint(
@@ -105,7 +113,7 @@ def summarised(
         verdict,
         list(faults.values()),
         coverage,
-        _unchecked(judge.tape.steps),
+        unchecked,
         checkpoints,
         _pairs(pairing),
         list(dict.fromkeys(map(_name, unpaired))),

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import inspect
 import sys
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, cast
@@ -18,6 +18,8 @@ Side = Literal["input", "output"]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 # How far tensors are looked for inside objects: a cache holds layers, which hold keys.
 OBJECT_DEPTH = 3
+# A matrix of small integers with more elements than this is a weight.
+_LARGEST_COUNTER = 1 << 16
 
 
 class Spot(NamedTuple):
@@ -73,15 +75,16 @@ def modules_of(model: Any) -> dict[str, nn.Module]:
     }
 
 
+def _is_plain(x: torch.Tensor) -> bool:
+    """Quantised weights are often subclasses that have no elements of their own."""
+    return type(x) in (torch.Tensor, nn.Parameter) and x.layout == torch.strided and not x.is_meta
+
+
 def state_of(model: Any) -> dict[str, torch.Tensor]:
     if not isinstance(model, nn.Module):
         return {}
-    # Quantised weights are often subclasses that have no elements of their own.
-    return {
-        name: x
-        for name, x in [*model.named_parameters(), *model.named_buffers()]
-        if type(x) in (torch.Tensor, nn.Parameter) and x.layout == torch.strided and not x.is_meta
-    }
+    named = [*model.named_parameters(), *model.named_buffers()]
+    return {name: x for name, x in named if _is_plain(x)}
 
 
 def _copied(array: Any) -> Any:
@@ -104,15 +107,21 @@ def copied_for(model: Any, arguments: Arguments, *, widen: bool) -> Arguments:
     return cast(Arguments, copy.deepcopy(given, copies))
 
 
+def _is_state(buffer: torch.Tensor) -> bool:
+    """Not the codes of a quantised weight, which no call changes and a copy would double."""
+    is_codes = buffer.dim() > 1 and (buffer.itemsize == 1 or buffer.dtype == torch.int32)
+    return _is_plain(buffer) and not (is_codes and buffer.numel() > _LARGEST_COUNTER)
+
+
 @contextlib.contextmanager
 def _undisturbed(modules: list[nn.Module]) -> Iterator[None]:
     """Puts back what a call may change: attributes, hooks, buffers and the random generator."""
     tables: list[Any] = [vars(module) for module in modules]
-    tables += [x for table in tables for x in table.values() if isinstance(x, dict | list)]
-    contents = [copy.copy(table) for table in tables]
-    buffers = [
-        (x, x.clone()) for module in modules for x in module.buffers(False) if not x.is_inference()
+    tables += [
+        x for table in tables for x in table.values() if type(x) in (dict, OrderedDict, list)
     ]
+    contents = [copy.copy(table) for table in tables]
+    buffers = [(x, x.clone()) for module in modules for x in module.buffers(False) if _is_state(x)]
     try:
         with torch.random.fork_rng(devices=[]):
             yield
@@ -121,7 +130,8 @@ def _undisturbed(modules: list[nn.Module]) -> Iterator[None]:
             table.clear()
             (table.update if isinstance(table, dict) else table.extend)(content)
         for buffer, values in buffers:
-            buffer.data.copy_(values)
+            if not torch.equal(buffer, values):
+                buffer.data.copy_(values)
 
 
 def _named_arguments(module: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -46,9 +46,8 @@ def _printable(text: str) -> str:
 def _gaps(result: "ModelDiagnosis") -> str:
     text = f"; not covered: {some_of(result.unchecked)}" if result.unchecked else ""
     if unjudged := sum(each.unjudged for each in result.checkpoints):
-        text += (
-            f"; not judged, after a near tie or a legal overflow: {counted(unjudged, 'element')}"
-        )
+        text += "; not judged, for padding, a near tie or a legal overflow: "
+        text += counted(unjudged, "element")
     return text
 
 
