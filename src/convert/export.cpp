@@ -9,6 +9,7 @@
 #include "convert/layer_roles.hpp"
 #include "convert/patterns.hpp"
 #include "core/fail.hpp"
+#include "core/float_flags.hpp"
 #include "core/interrupt.hpp"
 #include "core/output_folder.hpp"
 #include "io/configuration.hpp"
