@@ -101,6 +101,17 @@ MODELS: dict[str, tuple[str, tuple[str, str], dict[Plant, str]]] = {
 }
 
 
+def effect(reference: Any, place: str, plant: Plant, inputs: Any) -> float:
+    """How far the fault moves its module's output in float32, as a relative root mean square."""
+    faulty, outputs = copy.deepcopy(reference), []
+    plant(faulty.get_submodule(place))
+    for model in (reference, faulty):
+        module = model.get_submodule(place)
+        with module.register_forward_hook(lambda *call: outputs.append(call[2][0].clone())):
+            model(inputs.float() if inputs.is_floating_point() else inputs)
+    return float((outputs[1] - outputs[0]).norm() / outputs[0].norm())
+
+
 def outcomes(name: str) -> Iterator[bool]:
     kind, layers, faults = MODELS[name]
     load = getattr(transformers, kind).from_pretrained
@@ -115,12 +126,17 @@ def outcomes(name: str) -> Iterator[bool]:
             plant(model.get_submodule(place))
             found = fewbits.torch.check(model, reference, inputs).faults
             is_right = [fault.stage for fault in found] == [place]
-            outcome = found[0].cause if is_right else f"MISSED: {found[:2]}"
+            if is_right:
+                outcome = found[0].cause
+            else:
+                size = effect(reference, place, plant, inputs)
+                outcome = f"MISSED, and moves the output by {size:.4%}; found {found[:2]}"
             print(f"{name}, {plant.__name__} in {place}: {outcome}", flush=True)
             yield is_right
 
 
 if __name__ == "__main__":
+    torch.set_grad_enabled(False)
     words = sys.argv[1:] or [""]
     placed = [x for name in MODELS if any(word in name for word in words) for x in outcomes(name)]
     print(f"{sum(placed)} of {len(placed)} faults are placed in their module, and in no other.")

@@ -104,6 +104,16 @@ def test_each_fault_is_placed_in_its_own_module(check, llama, ids, tmp_path):
     assert last.drift > 5 * last.rounding_drift
 
 
+def test_wrong_keys_in_the_cache_are_their_writers_fault(check, llama, ids):
+    def backwards(_, args, kwargs):
+        cos, sin = kwargs["position_embeddings"]
+        return args, kwargs | {"position_embeddings": (cos, -sin)}
+
+    model = narrow(llama)
+    model.model.layers[1].self_attn.register_forward_pre_hook(backwards, with_kwargs=True)
+    assert places(check(model, llama, ids)) == [f"{LAYER}.self_attn"]
+
+
 def test_left_padding_is_no_fault_and_hides_none(check, torch, llama, ids):
     model = narrow(llama)
     model.set_attn_implementation("sdpa")
@@ -200,6 +210,14 @@ def test_a_faulty_module_of_a_port_keeps_its_pair(check, llama, ids, fault):
     plant(port.blocks[1])
     result = check(port, llama, ids)
     assert places(result) == [f"{LAYER}.{module}"], result
+
+
+def test_a_port_that_is_far_off_in_every_layer(check, llama, ids):
+    port = port_of(llama, interleaved=True)
+    for block in port.blocks:
+        transpose(block.mix.wo)
+    expected = [f"model.layers.{i}.self_attn.o_proj" for i in range(3)]
+    assert places(check(port, llama, ids)) == expected
 
 
 def test_names_pair_modules_and_their_mistakes_are_errors(check, llama, ids):

@@ -202,8 +202,11 @@ class Judge:
             if users := [calls[name] for name in _first_users(values, stages) if name in calls]:
                 holders = users
                 inner = _common_caller(holders)
-        holder = _common_caller(holders if inner or spot.side == "input" else [*holders, call])
-        if spot.side == "output" and call in holder.lineage():
+        # A module answers for its children that have no checkpoint. The model's result is an
+        # exception, since it also brings what they have put in a cache.
+        answers = spot.side == "output" and call.caller is not None
+        holder = _common_caller([*holders, call] if answers and not inner else holders)
+        if answers and call in holder.lineage():
             holder = call
         stage = report["stages"][-1]
         return Finding(

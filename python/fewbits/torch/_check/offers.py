@@ -13,6 +13,8 @@ from fewbits.torch._check.recording import Recording
 from fewbits.torch._check.sketches import Sketch, Survey
 from fewbits.torch._check.watching import Spot
 
+# Queries, keys and values.
+MOST_FUSED = 3
 # Time first, heads first or channels last, by rank.
 _OTHER_ORDERS: dict[int, list[tuple[int, ...]]] = {
     3: [(1, 0, 2), (0, 2, 1)],
@@ -62,7 +64,7 @@ def _joined(recording: Recording, shapes: dict[int, set[int]]) -> Iterator[Offer
         is_leaf = not recording.calls[spot[:2]].has_children
         if spot.side == "input" and is_leaf and output in recording.tensors:
             takers[id(tensor)].append(output)
-    for spots, count in itertools.product(takers.values(), (2, 3)):
+    for spots, count in itertools.product(takers.values(), range(2, MOST_FUSED + 1)):
         for first in range(len(spots) - count + 1):
             group = spots[first : first + count]
             parts = [recording.tensors[spot] for spot in group]

@@ -4,6 +4,7 @@ Names come first. For the rest, the reference is run again and again, and goes o
 tensor with the recorded values, so that neither drift nor a fault hides the pairs behind it.
 """
 
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -12,11 +13,12 @@ from typing import Literal
 
 import torch
 
+from fewbits.torch._check.guesses import Guesses
 from fewbits.torch._check.namesakes import named_pairs, translations
 from fewbits.torch._check.offers import Offer, other_forms
 from fewbits.torch._check.recording import Recording
 from fewbits.torch._check.sketches import Change, Sketch, Survey, distance, distances
-from fewbits.torch._check.watching import Spot
+from fewbits.torch._check.watching import Call, Spot
 
 # Two tensors that are each other's nearest are a pair if they are as near as rounding leaves them,
 _SURELY_NEAR = 0.02
@@ -28,8 +30,9 @@ _LEAST_SIZE = 8
 _SUSPECT = 2
 # A change of a distance by this factor is no accident of sampling.
 _TELLING = 1.25
-# Runs of the reference that the search may take. A healthy port needs about five.
-_MOST_RUNS = 48
+# What limits the runs of the reference. A healthy port needs under ten, and one that is far off in
+# every layer a few for each.
+_SPARE_RUNS, _CALLS_PER_RUN = 32, 3
 
 
 @dataclass(eq=False)
@@ -64,9 +67,12 @@ class Pairing:
             names, (name for name, _ in recording.calls), (name for name, _ in self.free.calls)
         )
         self._add_named()
-        while self._runs < _MOST_RUNS:
+        searching = _SPARE_RUNS + len(self.free.calls) // _CALLS_PER_RUN
+        while self._runs < searching + _SPARE_RUNS:
             self.forced = self._run(self.pairs)
-            if not (self._add_named() or self._add_near() or self._add_placed() or self._part()):
+            may_add = self._runs < searching
+            has_added = may_add and (self._add_named() or self._add_near() or self._add_placed())
+            if not (has_added or self._part()):
                 break
         else:
             # A guess that was never tested must not raise an alarm.
@@ -161,35 +167,22 @@ class Pairing:
         return len(self.pairs) > count
 
     def _add_placed(self) -> bool:
-        """Guesses that modules which take the same tensor give the same, whatever their values."""
         count = len(self.pairs)
         if not self.unpaired():
             return False
-        outputs: dict[int, list[Offer]] = defaultdict(list)  # By the key of the recorded tensor.
-        for offer in self._all_offers():
-            if not offer.is_reordered:
-                outputs[self._offers[offer.spot].sketch.key].append(offer)
-        ours = _flows({spot: offer.sketch for spot, offer in self._offers.items()})
-        takers: dict[int | None, list[Spot]] = defaultdict(list)
-        for spot, source in ours.items():
-            takers[source].append(spot)
+        sketches = {spot: offer.sketch for spot, offer in self._offers.items()}
+        guesses = Guesses(self._recording, sketches, self._all_offers())
         open_spots = self._open_spots()
-        for spot, source in _flows(self.forced.passed_on).items():
-            sketch = self.forced.computed[spot]
-            first = open_spots.get(sketch.key)
-            if first is None or first in self.pairs or source not in takers:
+        waiting: set[Call] = set()  # A guess inside them may yet bring their values back.
+        for spot, offers in guesses.for_outputs(self.forced):
+            first, call = (
+                open_spots.get(self.forced.computed[spot].key),
+                self.forced.calls[spot[:2]],
+            )
+            if first is None or call in waiting:
                 continue
-            is_parent = self.forced.calls[spot[:2]].has_children
-            ranked = [
-                (self._recording.calls[taker[:2]].has_children != is_parent, offer)
-                for taker in takers[source]
-                for offer in outputs[self._offers[taker].sketch.key]
-                if (offer.sketch.size, offer.sketch.shape[-1:]) == (sketch.size, sketch.shape[-1:])
-                and (first, offer.sketch.key) not in self._parted
-                and self._is_free(offer)
-            ]
-            if ranked:
-                self._add(first, Pair(min(ranked, key=lambda each: each[0])[1], "position"))
+            if any(self._is_free(x) and self._add(first, Pair(x, "position")) for x in offers):
+                waiting.update(call.lineage()[:-1])
         return len(self.pairs) > count
 
     def _is_free(self, offer: Offer) -> bool:
@@ -207,37 +200,54 @@ class Pairing:
         values than without; what follows a false pair, such as queries in another order, worse."""
         apart = self.local_distances()
         usual = statistics.median([x for x in apart.values() if x > 0] or [0])
-        suspects = {
+        suspects = [
             spot
             for spot, far in apart.items()
             if not self.pairs[spot].is_settled
             and (far > _SUSPECT * usual or self.pairs[spot].basis == "position")
-        }
+        ]
         if not suspects:
             return False
-        # A tensor may be paired at several spots, of which the later ones would put it back.
-        keys = {self.pairs[spot].offer.sketch.key for spot in suspects}
-        kept = {spot: x for spot, x in self.pairs.items() if x.offer.sketch.key not in keys}
-        without = self.local_distances(self._run(kept))
-        order = [spot for spot in apart if spot in without]
-        moved = [spot for spot in order if without[spot] != apart[spot]]
-        places = {spot: place for place, spot in enumerate(order)}
-        pairs = dict(self.pairs)
-        # One that follows another suspect waits until that is settled.
-        for spot in suspects.difference(moved) or suspects:
-            pair, key = pairs[spot], pairs[spot].offer.sketch.key
-            later = (x for x in moved if places[x] > places.get(spot, len(order)))
-            witness = next((x for x in later if pairs[x].offer.sketch.key != key), None)
-            loss, fit = (1.0, 1.0) if witness is None else (without[witness], apart[witness])
-            is_guess = pair.basis == "position" and apart[spot] > _RELATED
-            is_result = any(x.module == "" and y.offer.sketch.key == key for x, y in pairs.items())
-            pair.is_settled = is_result or loss > fit * (_TELLING if is_guess else 1 / _TELLING)
-            for other, twin in pairs.items():
-                is_twin = twin.offer.sketch.key == key and not twin.is_settled
-                if is_twin and not pair.is_settled and other in self.pairs:
-                    del self.pairs[other]
-                    self._parted.add((other, key))
+        # First all together, since queries and keys in another order are false only as a whole.
+        trials = self._tried(suspects, apart)
+        kinds: dict[str, list[Spot]] = defaultdict(list)
+        for spot in suspects:
+            kinds[re.sub(r"\d+", "", spot.module) + spot.side].append(spot)
+        if all(trials.values()) and len(kinds) > 1:
+            # A guess must not owe its place to a faulty neighbour.
+            for spots in kinds.values():
+                if guesses := [x for x in spots if x in trials and self._is_guess(x, apart)]:
+                    trials |= self._tried(guesses, apart)
+        false = {self.pairs[spot].offer.sketch.key for spot, holds in trials.items() if not holds}
+        for spot, pair in list(self.pairs.items()):
+            if pair.offer.sketch.key in false and not pair.is_settled:
+                del self.pairs[spot]
+                self._parted.add((spot, pair.offer.sketch.key))
+            pair.is_settled |= spot in trials and not false
         return True
+
+    def _is_guess(self, spot: Spot, apart: dict[Spot, float]) -> bool:
+        return self.pairs[spot].basis == "position" and apart[spot] > _RELATED
+
+    def _tried(self, suspects: list[Spot], apart: dict[Spot, float]) -> dict[Spot, bool]:
+        """Whether each holds, by the first pair that moves in a run without them all."""
+        keys = {spot: pair.offer.sketch.key for spot, pair in self.pairs.items()}
+        # A tensor may be paired at several spots, of which the later ones would put it back.
+        left_out = {keys[spot] for spot in suspects}
+        run = self._run({spot: x for spot, x in self.pairs.items() if keys[spot] not in left_out})
+        without = apart | self.local_distances(run)
+        moved = [spot for spot in apart if without[spot] != apart[spot]]
+        places = {spot: place for place, spot in enumerate(apart)}
+        results = {key for spot, key in keys.items() if spot.module == ""}
+        trials = {}
+        # One that follows another suspect waits until that is settled.
+        for spot in [x for x in suspects if x not in moved] or suspects:
+            later = (x for x in moved if places[x] > places[spot] and keys[x] != keys[spot])
+            witness = next(later, None)
+            loss, fit = (1.0, 1.0) if witness is None else (without[witness], apart[witness])
+            needed = _TELLING if self._is_guess(spot, apart) else 1 / _TELLING
+            trials[spot] = keys[spot] in results or loss > fit * needed
+        return trials
 
 
 def _is_data(sketch: Sketch) -> bool:
@@ -246,14 +256,3 @@ def _is_data(sketch: Sketch) -> bool:
 
 def _is_telling(sketch: Sketch) -> bool:
     return _is_data(sketch) and bool(sketch.values.any())
-
-
-def _flows(sketches: dict[Spot, Sketch]) -> dict[Spot, int]:
-    """For each output, the key of the first input of its call. Floats come before integers."""
-    sources: dict[tuple[str, int], Sketch] = {}
-    for spot, sketch in sketches.items():
-        if spot.side == "input":
-            known = sources.setdefault(spot[:2], sketch)
-            if sketch.dtype.is_floating_point and not known.dtype.is_floating_point:
-                sources[spot[:2]] = sketch
-    return {x: sources[x[:2]].key for x in sketches if x.side == "output" and x[:2] in sources}
