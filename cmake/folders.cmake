@@ -18,8 +18,9 @@ endfunction()
 set(no_traps -fno-trapping-math)
 # Plain loops over elements need the vectoriser, and little else of -O3, which doubles their build.
 set(fewbits_loops "$<$<CONFIG:Release>:-O2;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>>")
+# These loops vectorise only after -O3 has unrolled the ones inside them.
 set_property(SOURCE src/noise/analytic/sum_noise.cpp src/noise/analytic/product_noise.cpp
-             PROPERTY COMPILE_OPTIONS ${no_traps})
+             PROPERTY COMPILE_OPTIONS ${no_traps} $<$<CONFIG:Release>:-O3>)
 
 fewbits_folder(core)
 fewbits_folder(format USES core OPTIONS ${fewbits_quick_compile})

@@ -5,6 +5,7 @@
 #include "causes/explainers.hpp"
 #include "judge/output_steps.hpp"
 #include "matmul/device/devices.hpp"
+#include "measure/error_figures.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {
@@ -123,6 +124,13 @@ bool is_spread(const Assessment& declared, const Judgement& narrow) {
          (has_many_rows(declared) ? 0.5 : 2) * std::accumulate(worst, energies.end(), 0.0);
 }
 
+/// No accumulator is so coarse that its results have nothing to do with the right ones.
+bool is_unrelated(const Examined& part) {
+  constexpr double kLeastCosine = 0.3;
+  return error_figures(part.actual.span(), part.expected.value.span(), part.actual.columns, {})
+             .cosine < kLeastCosine;
+}
+
 Graph summing_in(const Probe& probe, const Ref& node, const Accumulator& narrow) {
   return replaced(probe.graph, node, with_summation(node, [&](SumRules& summation) {
                     summation.accumulate = narrow;
@@ -183,6 +191,8 @@ Explanations explain_by_noisy_sum(const Probe& probe) {
     return node->summation && node->is_data && node->inputs[0]->size() > 0;
   };
   if (std::ranges::count_if(probe.nodes, sums) > kMostSums) return {};
+  if (is_unrelated(probe.sample().part) && !any_looks_overflowed(probe.whole, Format::fp16().max()))
+    return {};
   Explanations found;
   for (std::size_t index = probe.nodes.size(); index-- > 0;) {
     const Ref& node = probe.nodes[index];

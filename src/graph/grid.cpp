@@ -35,7 +35,7 @@ Indices worst_and_spread(std::size_t size, std::size_t count, const std::vector<
 }
 
 void make_set(Indices& indices) {
-  std::ranges::sort(indices);
+  if (!std::ranges::is_sorted(indices)) std::ranges::sort(indices);
   indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
 }
 

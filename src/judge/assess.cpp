@@ -197,8 +197,7 @@ Examined assess_part(const Graph& graph, const Region& region, const Value& actu
                      const Memo& known) {
   Memo memo = known;
   Examined part = examine(graph, region, actual, Effort::quick, memo);
-  // Neither more effort nor a liberty brings most elements within reach.
-  if (part.passed() || 4 * part.judgement.beyond > 3 * part.judgement.judged) return part;
+  if (part.passed() || part.is_hopeless()) return part;
   part = examine(graph, region, actual, Effort::thorough, memo);
   if (part.passed()) return part;
   Examined found;

@@ -8,6 +8,8 @@ namespace {
 // The tests on rows need a few dozen, and those on the whole a few thousand elements.
 constexpr std::size_t kSampleRows = 32;
 constexpr std::size_t kSampleElements = 4096;
+// More simulated devices cannot excuse errors of this many times the noise in most elements.
+constexpr double kGrossRatio = 100;
 
 std::span<const std::size_t> leading(const Shape& shape) {
   return std::span(shape).first(shape.empty() ? 0 : shape.size() - 1);
@@ -25,7 +27,10 @@ Examined examine(const Graph& graph, const Region& region, const Value& actual, 
 Examined examine_well(const Graph& graph, const Region& region, const Value& actual, Memo& memo,
                       const JudgeOptions& options) {
   Examined part = examine(graph, region, actual, Effort::quick, memo, options);
-  return part.passed() ? part : examine(graph, region, actual, Effort::thorough, memo, options);
+  const bool is_gross =
+      part.expected.spread && part.is_hopeless() && part.judgement.rms_ratio > kGrossRatio;
+  if (part.passed() || is_gross) return part;
+  return examine(graph, region, actual, Effort::thorough, memo, options);
 }
 
 Region region_with_rows(const Shape& shape, const Indices& rows, std::size_t wanted) {

@@ -12,6 +12,8 @@ struct Examined {
   Judgement judgement{};
 
   [[nodiscard]] bool passed() const { return judgement.passed; }
+  /// Neither more effort nor a liberty brings most elements within reach.
+  [[nodiscard]] bool is_hopeless() const { return 4 * judgement.beyond > 3 * judgement.judged; }
 };
 
 /// `actual` has the shape of the graph's result.
