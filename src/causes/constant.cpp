@@ -38,9 +38,10 @@ std::string name_of_constant(const Probe& probe, const Ref& node) {
 /// The numbers near a fitted one that a programmer might have written.
 std::vector<double> round_neighbours(double value) {
   std::vector<double> found;
-  for (const int digits : {0, 1, 2})
-    found.push_back(std::stod(fmt::format("{:.{}e}", value, digits)));
-  if (std::abs(value) > 1 && std::abs(value) < 1e4) found.push_back(std::round(value));
+  for (const int digits : {0, 1}) found.push_back(std::stod(fmt::format("{:.{}e}", value, digits)));
+  // A count: small, or padded.
+  if (std::abs(value) > 1)
+    found.push_back(value < 128 ? std::round(value) : 8 * std::round(value / 8));
   // Attention's scale, and its inverse.
   if (value > 0 && value < 1) found.push_back(1 / std::sqrt(std::round(1 / (value * value))));
   if (value > 1 && value < 100) found.push_back(std::sqrt(std::round(value * value)));
@@ -82,6 +83,11 @@ void add_values(const Probe& probe, const Refs& copies, Hypotheses& out) {
     }
     start = probe.best_of(usual, with_value).value_or(given);
     add(start, 0.5);
+  } else {
+    // The fit finds only what is near.
+    start = probe.best_of({-given, given / 16, given / 4, given * 4, given * 16}, with_value)
+                .value_or(given);
+    add(start, 0.9);
   }
   const Fitted fitted = probe.fit(start, 5, with_value, is_base ? 1e-6 : 0.02);
   if (fitted.value == given || !(std::abs(fitted.value) > 1e-30 && std::abs(fitted.value) < 1e30) ||
@@ -89,7 +95,8 @@ void add_values(const Probe& probe, const Refs& copies, Hypotheses& out) {
     return;
   }
   for (const double value : round_neighbours(fitted.value)) add(value, 0.9);
-  add(fitted.value, 1.9);
+  add(fitted.value,
+      2.5);  // A factor on the result is likelier than a constant that nobody would write.
 }
 
 Hypotheses propose_constant(const Probe& probe, const Ref& node) {

@@ -42,15 +42,17 @@ void add_tensor_factor(const Probe& probe, const Ref& node, bool with_bias, Hypo
   };
   // Of equal fits, a factor on the sum of a product is the likeliest.
   const double rarity = !is_product ? 0.4 : (with_bias ? 0.2 : 0);
+  const bool is_inner = node != probe.last && !node->origin->source.empty();
+  const std::string step = is_inner && node->inputs.size() < 3 ? " of " + node->origin->op : "";
   const auto add = [&](double factor, double error, double parameters) {
     const bool has_bias = is_product && node->inputs.size() > 2;
     const char* what = node->is("sum") || (has_bias && !with_bias)
                            ? "the sum"
                            : (has_bias ? "the result, bias included," : "the result");
-    out.push_back(
-        {Cause::scale,
-         fmt::format("{} is multiplied by {}{}", what, number_text(factor), hint(*node, factor)),
-         scaled(factor), parameters + rarity});
+    out.push_back({Cause::scale,
+                   fmt::format("{}{} is multiplied by {}{}", what, step, number_text(factor),
+                               hint(*node, factor)),
+                   scaled(factor), parameters + rarity});
     out.back().graph.leeway = error;
   };
   const Fitted fitted = probe.fit(1, node == probe.last || probe.whole.passed() ? 1 : 5, scaled);

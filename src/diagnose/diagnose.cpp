@@ -142,6 +142,8 @@ class Engine {
       stage.verdict = Verdict::fault;
       return;
     }
+    const auto is_nan = [](double x) { return std::isnan(x); };
+    if (std::ranges::all_of(assessment.actual.span(), is_nan)) return;
     if (is_reproduced || stage.blind_spot.scale_error <= result_.must_see ||
         is_rightly_zero(assessment))
       stage.verdict = Verdict::rounding;

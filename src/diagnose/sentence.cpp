@@ -42,7 +42,7 @@ std::string undecided_sentence(const Diagnosis& diagnosis) {
   const auto stage = std::ranges::find_if(diagnosis.stages, [](const StageDiagnosis& each) {
     return each.checked && each.verdict == Verdict::undecided;
   });
-  if (stage->unjudged == element_count(stage->shape)) {
+  if (std::max(stage->unjudged, stage->nan_count) == element_count(stage->shape)) {
     return fmt::format("{}: undecided, since {} leaves nothing to judge", stage->name,
                        stage->near_ties > 0 ? "a near tie on the way"
                                             : "a NaN, an Inf or a legal overflow on the way");

@@ -147,7 +147,10 @@ std::int64_t Node::integer(const char* key, std::optional<std::int64_t> otherwis
 }
 
 double Node::number(const char* key, std::optional<double> otherwise) const {
-  if (const auto* found = find_attribute<double>(*this, key)) return *found;
+  if (const auto* found = find_attribute<double>(*this, key)) {
+    if (std::isnan(*found)) fail_attribute(*this, key, "a number");
+    return *found;
+  }
   if (const auto* whole = find_attribute<std::int64_t>(*this, key))
     return static_cast<double>(*whole);
   if (const auto* text = find_attribute<std::string>(*this, key)) {

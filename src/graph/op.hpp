@@ -29,6 +29,7 @@ struct Blur {
   double of_input = 0;
   double of_result = 1;
   double absolute = 0;
+  double in_float32 = 0;  ///< An absolute part that is lost in the error of a 16-bit kernel.
 };
 
 /// One evaluation of a node. The inputs hold just what `needs` asked for.

@@ -164,6 +164,7 @@ class Judge {
         if (!steps_.is_ordinary(actual_[i], expected_.value[i], noise)) [[unlikely]] {
           const Residual residual = steps_.residual(actual_[i], expected_.value[i], noise);
           element = tally_element<kShared>(residual, noise);
+          if (std::isinf(residual.excess)) element.past_reach = kInfinity;
           judged = judged && residual.judged;
         }
         result_.marked[i] = static_cast<std::uint8_t>(judged && element.past_reach > 0);

@@ -36,6 +36,7 @@ OutputSteps::OutputSteps(const Expectation& expected) : inf_may_be_nan_(expected
 }
 
 Residual OutputSteps::at_range_end(double actual, double value, const Noise& noise) const {
+  if (noise.is_only_finite() && !std::isfinite(actual)) return {kInfinity, kInfinity, 1};
   if (!noise.bounded() || (std::isnan(value) && !holds_nan_)) return {.judged = false};
   const double spacing = std::isfinite(value) ? step(value) : 0;
   const double expected = spacing / 2 + noise.sd + noise.slack;

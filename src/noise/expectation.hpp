@@ -12,6 +12,9 @@ struct Noise {
   float slack = 0;  ///< Bound on the systematic part: truncation and stagnation.
 
   static Noise unbounded() { return {HUGE_VALF, HUGE_VALF, HUGE_VALF}; }
+  /// Any finite value will do.
+  static Noise finite() { return {0, HUGE_VALF, 0}; }
+  [[nodiscard]] bool is_only_finite() const { return sd == 0 && std::isinf(reach); }
   [[nodiscard]] bool bounded() const { return std::isfinite(double{sd} + reach + slack); }
   /// Of a simulated device: the variance, with that of the crossings which are too rare to show.
   [[nodiscard]] double wide_variance() const {

@@ -90,11 +90,15 @@ def _surroundings(reference: Any) -> Iterator[tuple[str, Any]]:
 
 
 @contextlib.contextmanager
-def _undisturbed(memory: Memory, parameters: Sequence[torch.Tensor]) -> Iterator[None]:
+def _undisturbed(
+    memory: Memory, parameters: Sequence[torch.Tensor], optimizers: Sequence[torch.optim.Optimizer]
+) -> Iterator[None]:
     """Puts back all that a reference may change."""
     gradients = [parameter.grad for parameter in parameters]
+    states = [{key: dict(state) for key, state in each.state.items()} for each in optimizers]
     try:
-        for parameter in parameters:
+        # Gradients are an optimiser's input. Otherwise they may be what the kernel left behind.
+        for parameter in [] if optimizers else parameters:
             parameter.grad = None
         with torch.random.fork_rng(devices=[]):
             yield
@@ -102,6 +106,9 @@ def _undisturbed(memory: Memory, parameters: Sequence[torch.Tensor]) -> Iterator
         memory.restore()
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
+        for optimizer, state in zip(optimizers, states, strict=True):
+            optimizer.state.clear()
+            optimizer.state.update(state)
 
 
 def run_recorded(
@@ -126,11 +133,14 @@ class _Reference:
         self._inputs, self._kwargs = nests.with_arrays(_alias, self._given)
         self.named = _named_inputs(function, self._inputs, self._kwargs)
         self._others: dict[str, torch.Tensor] = {}
+        self._optimizers: list[torch.optim.Optimizer] = []
         for name, other in _surroundings(function):
             if isinstance(other, torch.nn.Module):
                 self._others |= dict([*other.named_parameters(name), *other.named_buffers(name)])
             elif isinstance(other, torch.Tensor):
                 self._others[name] = other
+            elif isinstance(other, torch.optim.Optimizer):
+                self._optimizers.append(other)
 
     def record(self, tape: Tape) -> dict[str, tuple[torch.Tensor, Value, bool]]:
         """Each result, with its recorded value and whether it is hollow."""
@@ -143,7 +153,7 @@ class _Reference:
                 )
         parameters = [x for x in self._others.values() if x.is_leaf and x.requires_grad]
         try:
-            with _undisturbed(memory, parameters):
+            with _undisturbed(memory, parameters, self._optimizers):
                 result = run_recorded(
                     Recorder(tape, memory), self._function, self._inputs, self._kwargs
                 )
@@ -241,7 +251,9 @@ def case_of(
     outputs = []
     for name, tensor, other in _pairs(results, {name: each[0] for name, each in expected.items()}):
         result, value, is_hollow = expected[other]
-        parts = [(name, _dump(tensor), value, None if is_hollow else _dump(result))]
+        # A reference that ends in a narrower type than the kernel is not wrong for that.
+        is_comparable = not is_hollow and result.element_size() >= tensor.element_size()
+        parts = [(name, _dump(tensor), value, _dump(result) if is_comparable else None)]
         if (
             tensor.dtype == result.dtype == torch.int64
             and value.is_exact

@@ -119,7 +119,8 @@ class Memory:
 
     def restore(self) -> None:
         for storage, original in self._originals:
-            storage.resize_(original.nbytes())
+            if storage.nbytes() != original.nbytes():  # One that NumPy shares cannot be resized.
+                storage.resize_(original.nbytes())
             storage.copy_(original)
 
     def _storage_of(self, real: torch.Tensor) -> _Storage:

@@ -20,7 +20,7 @@ _ALSO_DECOMPOSED = frozenset(
     {
         *("native_group_norm", "native_batch_norm", "_native_batch_norm_legit_no_training"),
         "_native_batch_norm_legit",
-        *("native_layer_norm_backward", "_fused_rms_norm", "leaky_relu", "elu", "hardtanh"),
+        *("native_layer_norm_backward", "_fused_rms_norm", "leaky_relu", "hardtanh"),
     }
 )
 

@@ -124,8 +124,9 @@ class Recorder(TorchDispatchMode):
             return False
         if operation.name != "cat" and any(x.numel() == 0 for x in tensors):
             return False
-        # Hashes need all 64 bits.
-        wide = [x for x in tensors if x.dtype == torch.int64 and not self.memory.is_hollow(x)]
+        # Hashes need all 64 bits, and sums of 32 bits that wrap around.
+        kinds = [torch.int64, *([torch.int32] if operation.name in ("add", "sub", "rsub") else [])]
+        wide = [x for x in tensors if x.dtype in kinds and not self.memory.is_hollow(x)]
         if not wide or any(x.is_floating_point() for x in tensors):
             return True
         sizes = [abs(x) for x in args if isinstance(x, int)]

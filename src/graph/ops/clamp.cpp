@@ -5,6 +5,8 @@ namespace {
 
 Ref expand_clamp(Builder& build, const Node& call) {
   if (!call.has("min") && !call.has("max")) fail_at("op", "clamp needs 'min', 'max' or both");
+  if (call.number("min", -kInfinity) > call.number("max", kInfinity))
+    fail_at("max", "'max' is below 'min'");
   Ref x = call.inputs[0];
   if (call.has("min"))
     x = build("maximum", {x, build.number(call.number("min"), "the lower limit")});

@@ -42,6 +42,8 @@ Ops function_ops() {
   // The fast sine and logarithm have an absolute error, and the sine reduces its argument coarsely.
   constexpr Blur kPeriodic{.of_input = 0.5, .of_result = 1, .absolute = 1};
   constexpr Blur kLogarithmic{.absolute = 1};
+  // Kernels write tanh(x) as 2 sigmoid(2x) - 1.
+  constexpr Blur kByExponential{.in_float32 = 0.25};
   const auto power = [](Real x, Real y) { return y == 2 ? x * x : std::pow(x, y); };
   return {
       run_op<run_exponential, 1>("exp", exponential),
@@ -61,7 +63,8 @@ Ops function_ops() {
       unary_op(
           "cos", approximate, [](Real x) { return std::cos(x); }, kPeriodic),
       unary_op("erf", approximate, [](Real x) { return std::erf(x); }, {.absolute = 0.5}),
-      unary_op("tanh", tanh_based, [](Real x) { return std::tanh(x); }),
+      unary_op(
+          "tanh", tanh_based, [](Real x) { return std::tanh(x); }, kByExponential),
       unary_op("sigmoid", tanh_based, [](Real x) { return 1 / (1 + std::exp(-x)); },
                {.of_result = 0, .absolute = 0.5}),
       binary_op("pow", approximate, power),

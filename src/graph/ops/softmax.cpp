@@ -6,6 +6,7 @@ namespace fewbits::detail::diagnosis {
 namespace {
 
 struct Exponentials {
+  Ref top;
   Ref shifted;
   Ref powers;
   Ref total;
@@ -22,12 +23,17 @@ Exponentials exponentials_of(Builder& build, const Node& call) {
   Ref total = build.reduce("sum", powers, axes);
   // The largest term is 1, so this changes only a row without any.
   if (zero_if_empty) total = build("maximum", {total, build.tensor(scalar_value(0x1p-14))});
-  return {shifted, powers, total};
+  return {top, shifted, powers, total};
 }
 
 Ref expand_softmax(Builder& build, const Node& call) {
   const Exponentials parts = exponentials_of(build, call);
-  return build("div", {parts.powers, parts.total});
+  if (build.compute != Precision{}) return build("div", {parts.powers, parts.total});
+  // A kernel may keep the sum as a logarithm with the largest score in it, which costs digits that
+  // only float32 shows. A mask's filler is no such score.
+  const Ref top = build("minimum", {build("abs", {parts.top}), build.tensor(scalar_value(1024))});
+  const Ref kept = build("add", {top, build("log", {parts.total})});
+  return build("div", {parts.powers, build("exp", {build("sub", {kept, top})})});
 }
 
 Ref expand_log_softmax(Builder& build, const Node& call) {

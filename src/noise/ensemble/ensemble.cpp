@@ -100,11 +100,11 @@ class Ensemble {
                    std::abs(expected_.lean[i])};
     });
     if (teams > 1) run_loud(teams * kMembers);
-    if (scout_.has_choices()) free_near_ties();
     for_each_index(variance.size(), [&](std::size_t i) {
       if (is_free_[i] != 0 || !expected_.noise[i].bounded())
         expected_.noise[i] = Noise::unbounded();
     });
+    if (scout_.has_choices()) free_near_ties();
     expected_.spread = spread_of(expected_);
     return std::move(expected_);
   }
@@ -180,7 +180,8 @@ class Ensemble {
       const double value = expected_.value[i];
       const double room = kSameResult * std::abs(value) + 1e-6 * expected_.noise[i].sd;
       if (result[i] == value || std::isnan(value) || std::abs(result[i] - value) <= room) continue;
-      is_free_[i] = 1;
+      const bool is_finite = std::isfinite(value + result[i]) && expected_.noise[i].bounded();
+      expected_.noise[i] = is_finite ? Noise::finite() : Noise::unbounded();
       ++expected_.near_ties;
     }
   }

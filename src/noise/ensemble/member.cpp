@@ -13,6 +13,12 @@ bool has_wide_sums(const Node& node) {
   return kind == Accumulator::Kind::fp32 || kind == Accumulator::Kind::exact;
 }
 
+/// Whether a difference takes a mean or a maximum away from the values that it came from.
+bool is_centre(const Node& difference) {
+  const Ref& centre = difference.inputs[1];
+  return centre->is_data && !unmoved(centre)->is_leaf() && centre->size() < difference.size();
+}
+
 /// The relative error that a device may make in the node's function.
 double approximation_error(const Node& node, bool is_narrow) {
   if (node.compute.man > Precision{}.man) return std::ldexp(2, -node.compute.man);
@@ -79,6 +85,15 @@ Value Member::as_taken(const Node& node, std::size_t slot, const Value& input) c
                              node.compute.man <= Precision{}.man;
     return takes_scale ? rounded(input, operand, seed + 1, true) : input;
   }
+  if (node.is("sub") && node.compute.man <= Precision{}.man && is_centre(node)) {
+    // A kernel may multiply both terms by the next factor first, in float32.
+    const bool is_top = unmoved(node.inputs[1])->op->accuracy == Accuracy::exact;
+    if (is_top && !node.compute.is_narrow())
+      return rounded(input, {}, seed_for(node, Use::input), true);
+    if (!is_top && slot == 1)
+      return rounded(given.man > node.compute.man ? rounded(input, node.compute, seed) : input, {},
+                     seed + 1, true);
+  }
   if (node.is("pow") && slot == 1 && !node.inputs[slot]->is_data) return input;
   return given.man > node.compute.man ? rounded(input, node.compute, seed) : input;
 }
@@ -127,6 +142,7 @@ Value Member::with_approximation(const Work& work, const Value& result) const {
   const double error = approximation_error(node, is_narrow) * loudness_;
   Blur blur = node.op->blur;
   if (node.op->accuracy == Accuracy::opaque) blur.absolute = typical_size(result) / 2;
+  if (!is_narrow) blur.absolute += blur.in_float32;
   const bool is_relative = blur.of_input == 0 && blur.absolute == 0;
   if (work.inputs.empty() ||
       (is_relative && error <= kFastError * loudness_ && node.digits.is_narrow())) {

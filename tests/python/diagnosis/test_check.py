@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -77,6 +78,82 @@ def test_a_backward_pass(torch, normal):
 
     inputs = normal(4, 2, 24, 16).unbind()
     assert_just_healthy(gradient(*(x.float() for x in inputs)).bfloat16(), gradient, *inputs)
+
+
+@pytest.mark.parametrize("sharpness", [1, 3])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_fused_attention_is_healthy_backward(torch, normal, dtype, sharpness):
+    def gradients(forward):
+        def run(q, k, v, upstream):
+            inputs = [x.detach().requires_grad_() for x in (q, k, v)]
+            return torch.autograd.grad(forward(*inputs), inputs, upstream)
+
+        return run
+
+    q, k, v, upstream = normal(4, 1, 2, 48, 64, dtype=getattr(torch, dtype))
+    inputs = q * sharpness, k * sharpness, v, upstream
+    fused = gradients(partial(torch.nn.functional.scaled_dot_product_attention, is_causal=True))
+    fb.testing.assert_rounding(fused(*inputs), gradients(attention), *inputs)
+
+
+def test_usual_forms_that_lose_a_few_digits_of_float32(torch, normal):
+    x = 2 * normal(16, 300, dtype=torch.float32)
+    assert_just_healthy(2 * (2 * x).sigmoid() - 1, torch.tanh, x)
+    assert_just_healthy(x.where(x > 0, x.exp() - 1), torch.nn.functional.elu, x)
+    x, log2e = x + 60, math.log2(math.e)
+    powers = (x * log2e - x.amax(-1, True) * log2e).exp2()
+    for actual in ((x - x.logsumexp(-1, True)).exp(), powers / powers.sum(-1, True)):
+        assert_just_healthy(actual, lambda x: x.softmax(-1), x)
+    x = torch.full((4, 1024), 3.3).bfloat16()
+    norm = partial(torch.layer_norm, normalized_shape=[1024])
+    assert fb.check(norm(x), norm, x).verdict != "fault"
+
+
+def test_a_near_tie_may_go_either_way_but_gives_no_nan(torch, normal):
+    def route(x, table):
+        return table[(x * 1.1).argmax(-1)]
+
+    x, table = normal(20, 8), normal(8, 16)
+    x[3, :2] = 9
+    actual = route(x, table)
+    actual[3] = table[1]
+    assert "near tie may go either way: 16 elements" in fb.check(actual, route, x, table).sentence
+    actual[3] = math.nan
+    assert fb.check(actual, route, x, table).verdict == "fault"
+
+
+def test_nothing_but_nan_proves_nothing(torch):
+    x = torch.full((4, 8), math.nan)
+    assert fb.check(x, torch.exp, x).verdict == "undecided"
+
+
+def test_integers_wrap_around(torch):
+    def step(x):
+        return (x * 1664525 + 1013904223) % 97
+
+    for dtype in (torch.int32, torch.int64):
+        x = torch.arange(9000, 9100, dtype=dtype)
+        fb.testing.assert_rounding(step(x), step, x)
+
+
+def test_a_step_of_an_optimiser_leaves_no_trace(torch, normal):
+    def optimiser(**options):
+        weight = torch.nn.Parameter(torch.linspace(-1, 1, 99))
+        weight.grad = torch.linspace(3, 4, 99).sin()
+        return weight, torch.optim.AdamW([weight], **options)
+
+    (actual, fused), (weight, plain) = optimiser(fused=True), optimiser()
+    fused.step()
+    assert_just_healthy(actual.detach(), lambda: plain.step() or weight)
+    assert not plain.state
+    assert torch.equal(weight, torch.linspace(-1, 1, 99))
+
+
+def test_an_input_that_numpy_shares_may_be_changed_in_place(normal):
+    x = normal(9).float().numpy()
+    before = x.copy()
+    fb.testing.assert_rounding(2 * x, lambda x: x.__imul__(2), x)
+    assert (x == before).all()
 
 
 def test_packed_integers_and_fp8(torch, normal):

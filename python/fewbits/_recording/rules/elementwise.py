@@ -119,6 +119,15 @@ def _gelu(site: Site, x: Value, *, approximate: str = "none") -> Value:
     return site.tape.compute("gelu" if approximate == "none" else "gelu-tanh", x)
 
 
+@rule("elu")
+def _elu(site: Site, x: Value, alpha: float = 1, scale: float = 1, inner: float = 1) -> Value:
+    """Kernels subtract 1 from the exponential, where PyTorch's decomposition has expm1."""
+    tape = site.tape
+    below = tape.compute("sub", tape.compute("exp", tape.compute("mul", x, inner)), 1)
+    branches = tape.compute("mul", x, scale), tape.compute("mul", below, alpha * scale)
+    return tape.select("where", tape.test("gt", x, 0), *branches)
+
+
 @rule("clamp", "clamp_min")
 def _clamp(site: Site, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
     x = x if min is None else _selection("maximum", site, x, min)

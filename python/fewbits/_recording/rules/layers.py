@@ -116,8 +116,28 @@ def _layer_norm(
     return [y, mean, tape.compute("rsqrt", tape.compute("add", variance, eps))]
 
 
+def _terms_of_mean(site: Site, grad: Value, weights: Value) -> Value | None:
+    """Fused attention takes the mean of `grad` from its stored output, so that the errors of the
+    two do not cancel. That is the noisier of the two ways."""
+    tape, product = site.tape, grad
+    while product.op == "reshape" or (product.op == "cast" and product.dtype.itemsize > 1):
+        product = product.inputs[0]
+    if product.op != "matmul" or product.shape[-1] != grad.shape[-1] or "alpha" in product.keys:
+        return None
+    upstream, values, *bias = product.inputs
+    if bias or upstream.shape[:-1] != product.shape[:-1]:
+        return None
+    rows = shapes.reshape(tape, weights, product.shape)
+    is_turned = not product.keys.get("transpose_b")
+    output = tape.compute("matmul", rows, values, shape=upstream.shape, transpose_b=is_turned)
+    terms = tape.compute("mul", output, upstream)
+    return shapes.reshape(tape, terms, (*grad.shape[:-1], upstream.shape[-1]))
+
+
 @rule("_softmax_backward_data")
 def _softmax_backward(site: Site, grad: Value, weights: Value, dim: int, *_: Any) -> Value:
     tape = site.tape
-    mean = reduced(site, "sum", tape.compute("mul", grad, weights), dim, True)
+    is_last = shapes.axis_of(grad, dim) == grad.rank - 1
+    terms = _terms_of_mean(site, grad, weights) if is_last else None
+    mean = reduced(site, "sum", terms or tape.compute("mul", grad, weights), dim, True)
     return tape.compute("mul", weights, tape.compute("sub", grad, mean))
