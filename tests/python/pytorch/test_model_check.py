@@ -220,6 +220,12 @@ def test_a_port_that_is_far_off_in_every_layer(check, llama, ids):
     assert places(check(port, llama, ids)) == expected
 
 
+def test_a_fused_projection_has_one_scale(check, require, llama, ids):
+    port = port_of(llama)
+    with require("fewbits.torch").emulate(port, operands="e4m3fn@auto"):
+        assert_passes(check(port, llama, ids))
+
+
 def test_names_pair_modules_and_their_mistakes_are_errors(check, llama, ids):
     port = port_of(llama)
     result = check(port, llama, ids, names={"blocks.*.mix": "model.layers.*.self_attn"})
