@@ -23,6 +23,7 @@ constexpr double kDearerSlices = 1.1;
 // In nanoseconds.
 constexpr double kCostOfStep = 1500;
 constexpr double kCostOfElement = 1.5;
+constexpr double kCostOfCalledElement = 20;  // It is copied to another library, and back.
 constexpr double kCostOfMultiplyAdd = 0.05;
 
 bool is_computed(const Step& step) { return step.region && !step.is_known; }
@@ -172,6 +173,8 @@ double cost_of_plan(const Plan& plan) {
     const Node& node = *step.node;
     const auto size = static_cast<double>(size_of(*step.region));
     cost += kCostOfStep + kCostOfElement * size;
+    for (const Ref& input : node.callback ? node.inputs : Refs{})
+      cost += kCostOfCalledElement * (size + static_cast<double>(input->size()));
     if (node.op->family != Family::product && node.op->family != Family::reduction) continue;
     for (std::size_t slot = 0; slot < node.inputs.size(); ++slot)
       cost += static_cast<double>(size_of(node.op->needs(node, slot, *step.region)));
