@@ -114,6 +114,8 @@ class Tape:
         if self._stages > 4 * MOST_STAGES:
             raise _too_long()
         given = tuple(map(self.number, inputs))
+        if op in ("matmul", "conv2d") and len(given) == 3:
+            given = (*given[:2], self._as_kept(given[2]))
         return Value(
             self.fresh_name(op),
             tuple(shape),
@@ -141,6 +143,15 @@ class Tape:
         if shape is None:
             shape = np.broadcast_shapes(*(x.shape for x in inputs if isinstance(x, Value)))
         return self.stage(op, inputs, shape, dtype or self.dtype, True, keys)
+
+    def _as_kept(self, bias: Value) -> Value:
+        """A kernel may round a wide bias to its working type, as autocast does."""
+        working = self.permissions.working
+        if working in (None, "fp32", "fp64") or not bias.is_exact or bias.dtype.itemsize <= 2:
+            return bias
+        if not bias.dtype.is_floating_point or bias.op == "cast":
+            return bias
+        return self.compute("cast", bias, dtype=bias.dtype, output=working)
 
     def select(self, op: str, *inputs: Operand, **keys: Any) -> Value:
         """A step whose results are among its inputs, or their negatives."""

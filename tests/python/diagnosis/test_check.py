@@ -45,6 +45,21 @@ def test_keywords_closures_and_modules(torch, normal):
     assert_just_healthy(layer(x), layer, x)
 
 
+def test_autocast_may_round_a_float32_bias(torch, normal):
+    x, layer = normal(16, 8), torch.nn.Linear(8, 64)
+    with torch.autocast("cpu", torch.bfloat16):
+        actual = layer(x)
+    assert_just_healthy(actual, lambda x: layer(x.float()), x)
+    assert_just_healthy(layer(x.float()).bfloat16(), lambda x: layer(x.float()), x)
+
+
+def test_an_operation_that_writes_and_returns_keeps_its_result(torch, normal):
+    x, norm = normal(12, 6), torch.nn.BatchNorm1d(6).bfloat16()
+    actual = torch.nn.functional.batch_norm(x.float(), None, None, training=True).bfloat16()
+    assert_just_healthy(actual, norm, x)
+    assert not norm.running_mean.any()
+
+
 def test_each_output_has_a_verdict(normal):
     x = normal(8, 40)
 
