@@ -92,6 +92,31 @@ class AssertMatmul : public ::testing::Test {
   std::array<float, kDepth * kColumns> b_{};
 };
 
+TEST(Assertions, ReadIntegersOfADeclaredWidthAsCodes) {
+  // 1, 2, 3, 4 and 7, 10, 15, 22 in fp16.
+  const std::vector<std::uint16_t> a{0x3C00, 0x4000, 0x4200, 0x4400};
+  std::vector<std::uint16_t> square{0x4700, 0x4900, 0x4B80, 0x4D80};
+  const auto check = [&] {
+    testing::assert_matmul({square, {2, 2}}, TensorView(a, {2, 2}), TensorView(a, {2, 2}),
+                           {.operands = "fp16", .output = "fp16"});
+  };
+  EXPECT_NO_THROW(check());
+  square[3] += 200;
+  EXPECT_THROW(check(), testing::AssertionError);
+}
+
+TEST(Assertions, TakeACaseAndNameTheCallersLine) {
+  const std::vector<float> x{-1, 2, -3, 4};
+  const Tensor given = Tensor::copy_of(TensorView(x, {4}));
+  Case input{.tensors = {{"x", given}},
+             .stages = {{.name = "y", .op = "cast", .inputs = {"x"}, .actual = given}}};
+  EXPECT_NO_THROW(testing::assert_rounding(input));
+  input.stages[0].op = "relu";
+  EXPECT_THAT([&] { testing::assert_rounding(input); },
+              ::testing::ThrowsMessage<testing::AssertionError>(HasSubstr("report_test.cpp:")));
+  EXPECT_EQ(::testing::PrintToString(diagnose(input).verdict), "fault");
+}
+
 TEST_F(AssertMatmul, PassesAnotherOrderOfSummation) { EXPECT_NO_THROW(check_kernel(kDepth)); }
 
 TEST_F(AssertMatmul, FailsWithTheDiagnosis) {
