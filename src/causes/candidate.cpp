@@ -64,9 +64,13 @@ Explanations best_and_ties(Candidates candidates,
 }
 
 Fault as_fault(const Explanations& found, const Assessment& assessment) {
-  return {found[0],
-          {found.begin() + 1, found.end()},
-          pattern_of(assessment, assessment.judgement.marked)};
+  // Several steps on one line of a reference read as one.
+  Explanations ties;
+  std::copy_if(
+      found.begin() + 1, found.end(), std::back_inserter(ties), [&](const Explanation& tie) {
+        return tie.source.empty() || tie.source != found[0].source || tie.cause != found[0].cause;
+      });
+  return {found[0], ties, pattern_of(assessment, assessment.judgement.marked)};
 }
 
 }  // namespace fewbits::detail::diagnosis

@@ -14,7 +14,12 @@ class Masking {
   static std::optional<Masking> at(const Probe& probe, const Ref& node) {
     if (node->shape.empty()) return std::nullopt;
     Builder build(node);
-    const auto hides = [](const Ref& x) { return unmoved(x)->constant().value_or(0) < kHidden; };
+    // Without a softmax, as in linear attention, a mask hides with zeros.
+    const auto hides = [&](const Ref& x) {
+      const double filler = unmoved(x)->constant().value_or(1);
+      return filler < kHidden ||
+             (filler == 0 && node->is_data && node->inputs[0]->shape.size() > 1);
+    };
     if (node->is("where") && !node->inputs[0]->is_data &&
         hides(node->inputs[1]) != hides(node->inputs[2])) {
       const Ref& condition = node->inputs[0];

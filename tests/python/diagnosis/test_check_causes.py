@@ -57,6 +57,14 @@ def test_a_softmax_along_the_wrong_axis(torch):
     assert fault[1:] == ("layout", "softmax runs along axis 1, not 2")
 
 
+def test_a_mask_of_zeros_that_is_off_by_one(torch):
+    torch.manual_seed(3)
+    q, k, v = torch.randn(3, 24, 16).half()
+    result = fb.check((q @ k.T).tril(-1) @ v, lambda q, k, v: (q @ k.T).tril() @ v, q, k, v)
+    assert result.first_fault.cause == "mask"
+    assert "one key too few" in result.sentence
+
+
 def test_edits_keep_the_shape_that_a_mask_or_a_bias_gives(torch):
     torch.manual_seed(3)
     x, places = torch.randn(1, 1, 12, 12), torch.arange(12)
