@@ -15,6 +15,7 @@ _COMPLEX = {torch.float64: torch.complex128, torch.float32: torch.complex64}
 @dataclass(frozen=True)
 class _Slot:
     dtype: torch.dtype
+    layout: torch.layout
 
 
 def from_float64(
@@ -33,7 +34,9 @@ class Call:
     def __init__(self, function: Callable[..., Sequence[torch.Tensor]], arguments: Any) -> None:
         self._function = function
         leaves, self._layout = tree_flatten(arguments)
-        self._leaves = [_Slot(x.dtype) if isinstance(x, torch.Tensor) else x for x in leaves]
+        self._leaves = [
+            _Slot(x.dtype, x.layout) if isinstance(x, torch.Tensor) else x for x in leaves
+        ]
         # A few operations exist only for narrower types. None stands for the recorded ones.
         self._widths: list[torch.dtype | None] = [torch.float64, torch.float32, None]
         self._has_run = False
@@ -72,7 +75,9 @@ class Call:
 
         def filled(leaf: Any) -> Any:
             if isinstance(leaf, _Slot):
-                return from_float64(next(remaining), leaf.dtype, width)
+                dense = from_float64(next(remaining), leaf.dtype, width)
+                # Some operators take nothing but compressed rows.
+                return dense.to_sparse_csr() if leaf.layout == torch.sparse_csr else dense
             if isinstance(leaf, torch.dtype) and width is not None:
                 return (
                     _COMPLEX[width]
