@@ -100,6 +100,12 @@ bool has_variant(Cast cast, const std::function<void(Cast&)>& edit) {
   }
 }
 
+Ref end_of_stage(const Probe& probe, const Ref& node) {
+  Ref end = node;
+  while (end->name.empty() && !probe.uses.of(end).empty()) end = probe.uses.of(end)[0];
+  return end;
+}
+
 Refs computing_users(const Probe& probe, const Ref& node) {
   Refs users;
   Refs open{node};

@@ -52,6 +52,9 @@ Graph changing_result(const Probe& probe, Graph graph, const Ref& node,
 /// Whether the library has a cast like this one after `edit`.
 bool has_variant(Cast cast, const std::function<void(Cast&)>& edit);
 
+/// The last step of a node's stage.
+Ref end_of_stage(const Probe& probe, const Ref& node);
+
 /// A graph's steps that take a node's values, after any that only move them.
 Refs computing_users(const Probe& probe, const Ref& node);
 

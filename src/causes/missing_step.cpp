@@ -51,10 +51,9 @@ Hypotheses propose_missing_steps(const Probe& probe, const Ref& node) {
     out.back().at = end;
   };
   Refs ends;
-  for (Ref end : probe.uses.of(node)) {
-    if (end->origin == node->origin) continue;
-    const Ref first = end;
-    while (end->name.empty() && !probe.uses.of(end).empty()) end = probe.uses.of(end)[0];
+  for (const Ref& first : probe.uses.of(node)) {
+    if (first->origin == node->origin) continue;
+    const Ref end = end_of_stage(probe, first);
     if (end == first || end->shape != node->shape || std::ranges::count(ends, end) > 0) continue;
     ends.push_back(end);
     add(end, end->origin->op + " is");

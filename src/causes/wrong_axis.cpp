@@ -11,6 +11,9 @@ Hypotheses propose_wrong_axis(const Probe& probe, const Ref& node) {
   };
   if (!node->is("sum") || !keeps_one_axis(node)) return {};
   const Shape& shape = node->inputs[0]->shape;
+  // Only a stage that gives its input's shape back keeps its shape under this edit.
+  const Ref end = end_of_stage(probe, node);
+  if (end->shape != shape || end->origin != node->origin) return {};
   Refs alike;
   std::ranges::copy_if(probe.nodes, std::back_inserter(alike), [&](const Ref& other) {
     return other->origin == node->origin && keeps_one_axis(other) &&
@@ -19,10 +22,6 @@ Hypotheses propose_wrong_axis(const Probe& probe, const Ref& node) {
   Hypotheses out;
   for (std::size_t axis = 0; axis < shape.size() && node == alike.back(); ++axis) {
     if (axis == node->axes()[0] || shape[axis] < 2) continue;
-    // Only a stage that gives its input's shape back keeps its shape under this edit.
-    Ref end = node;
-    while (end->name.empty() && !probe.uses.of(end).empty()) end = probe.uses.of(end)[0];
-    if (end->shape != shape || end->origin != node->origin) continue;
     const auto turn = [&](Node& copy) {
       copy.attributes["axis"] = static_cast<std::int64_t>(axis);
     };

@@ -24,6 +24,13 @@ std::vector<std::int64_t> as_attribute(const Indices& indices) {
   return {indices.begin(), indices.end()};
 }
 
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  const auto fits = [](std::size_t given, std::size_t wanted) {
+    return given == wanted || given == 1;
+  };
+  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), fits);
+}
+
 Ref leaf_of(const CaseTensor& tensor, std::string name) {
   Node node{.op = &op_named("leaf"), .value = value_of(tensor), .name = std::move(name)};
   if (const auto* codes = std::get_if<Quantized>(&tensor))

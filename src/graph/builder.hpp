@@ -69,4 +69,7 @@ constexpr std::uint64_t mixed(std::uint64_t bits) {
   return bits ^ bits >> 31;
 }
 
+/// Whether `Builder::broadcast` can give a tensor of shape `from` the shape `to`.
+bool broadcasts_to(const Shape& from, const Shape& to);
+
 }  // namespace fewbits::detail::diagnosis

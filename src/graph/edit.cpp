@@ -42,10 +42,7 @@ Ref rewritten(const Ref& root, const std::function<Ref(const Ref&, const Ref&)>&
 
 Graph replaced(Graph graph, const Ref& old, const Ref& fresh) {
   // A step may have had its shape from the very input that an edit took away.
-  const auto fits = [](std::size_t from, std::size_t to) { return from == to || from == 1; };
-  const bool spreads =
-      fresh->shape.size() <= old->shape.size() &&
-      std::equal(fresh->shape.rbegin(), fresh->shape.rend(), old->shape.rbegin(), fits);
+  const bool spreads = broadcasts_to(fresh->shape, old->shape);
   const Ref whole = spreads ? Builder(old).broadcast(fresh, old->shape) : fresh;
   graph.root = rewritten(graph.root, [&](const Ref& original, const Ref& current) {
     return original == old ? whole : current;

@@ -82,9 +82,7 @@ Ref expand_attention(Builder& build, const Node& call) {
   const Shape shape = scores->shape;
   for (const char* key : {"mask", "bias"}) {
     const Ref given = call.named(key);
-    const auto fits = [](std::size_t from, std::size_t to) { return from == to || from == 1; };
-    if (given && (given->shape.size() > shape.size() ||
-                  !std::equal(given->shape.rbegin(), given->shape.rend(), shape.rbegin(), fits))) {
+    if (given && !broadcasts_to(given->shape, shape)) {
       fail_at(key, "{} does not fit scores of shape {}", described(given), shape_text(shape));
     }
   }

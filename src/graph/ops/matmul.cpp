@@ -23,10 +23,7 @@ void check_operands(const Ref& a, const Ref& b, bool transpose_b) {
 }
 
 void check_bias(const Ref& bias, const Shape& shape) {
-  const Shape& given = bias->shape;
-  const auto fits = [](std::size_t from, std::size_t to) { return from == to || from == 1; };
-  if (given.size() > shape.size() ||
-      !std::equal(given.rbegin(), given.rend(), shape.rbegin(), fits))
+  if (!broadcasts_to(bias->shape, shape))
     fail_at("inputs", "the bias {} does not fit a product of shape {}", described(bias),
             shape_text(shape));
 }
