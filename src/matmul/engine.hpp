@@ -64,6 +64,14 @@ class Engine {
   /// The range has any length but 0, so the engine blocks it for the cache. A NaN may be any NaN.
   virtual void accumulate(const Tile& tile, Range depth, float* sums) const = 0;
 
+  /// Whether `fold_blocks` may take pieces of this length.
+  [[nodiscard]] virtual bool folds_blocks_of(std::size_t /*length*/) const { return false; }
+  /// A quicker way to the bits of Summation's own loop, from sums of +0: all of k in pieces of
+  /// `length`, each folded in with its scales. False if that is left to the loop after all.
+  virtual bool fold_blocks(const Tile& /*tile*/, std::size_t /*length*/, float* /*sums*/) const {
+    return false;
+  }
+
   /// sums += part, in the accumulator's precision. `part` is, or starts with, split `index`.
   virtual void add(const Tile& tile, std::size_t index, const float* part, float* sums) const = 0;
 };

@@ -72,7 +72,12 @@ Summation::Summation(const Engine& engine, const Accumulator& accumulator,
     cuts_.a_k_block = any_product.a_scales.k_block;
     cuts_.b_k_block = any_product.b_scales.k_block;
   }
-  if (cuts_.in_pieces()) {
+  const auto [shorter, longer] = std::minmax(cuts_.a_k_block, cuts_.b_k_block);
+  // Scaled operands have no c.
+  if (scaled && cuts_.promote == 0 && cuts_.splits() == 1 && engine.folds_blocks_of(shorter) &&
+      (longer == Scales::kWholeAxis || longer % shorter == 0)) {
+    engine_piece_ = shorter;
+  } else if (cuts_.in_pieces()) {
     engine_limits_.rows = std::min(engine_limits_.rows, kRowsInPieces);
     engine_limits_.columns = std::min(engine_limits_.columns, kColumnsInPieces);
   }
@@ -157,6 +162,7 @@ void Summation::sum_split(const Tile& tile, const Split& split, const Work& work
     chain(tile, split, 0, split.size, sums);
     return;
   }
+  if (engine_piece_ != 0 && engine_.fold_blocks(tile, engine_piece_, sums)) return;
   const std::size_t count = tile.rows.size() * tile.stride;
   std::copy_n(sums, count, work.piece);
   std::fill_n(sums, count, kEmptyTotal);

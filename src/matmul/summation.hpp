@@ -41,6 +41,8 @@ class Summation {
   const Engine& engine_;
   DepthCuts cuts_;
   bool engine_gets_scales_;
+  /// The length of every piece, if the engine may fold them itself, and otherwise 0.
+  std::size_t engine_piece_ = 0;
   TileLimits engine_limits_;
 };
 

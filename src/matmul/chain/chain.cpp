@@ -29,6 +29,13 @@ class ChainEngine final : public Engine {
     run_chains(tile, depth, rounding_ ? &*rounding_ : nullptr, sums);
   }
 
+  [[nodiscard]] bool folds_blocks_of(std::size_t length) const override {
+    return !rounding_ && length % 2 == 0 && length >= kShortestPiece && length <= kChainDepth;
+  }
+  bool fold_blocks(const Tile& tile, std::size_t length, float* sums) const override {
+    return fold_chains(tile, length, sums);
+  }
+
   void add(const Tile& tile, std::size_t index, const float* part, float* sums) const override {
     const std::size_t rows = tile.rows.size();
     for (std::size_t i = 0; i < rows * tile.stride; ++i) sums[i] += part[i];

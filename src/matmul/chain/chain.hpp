@@ -14,7 +14,13 @@ namespace fewbits::detail {
 /// fills two thirds of a 1 MiB second-level cache.
 inline constexpr std::size_t kChainDepth = 288;
 inline constexpr std::size_t kChainColumns = 576;
-inline constexpr std::size_t kChainScratchFloats = (kChainColumns + 24) * kChainDepth;
+/// Of the pieces that kernels fold. A block holds up to twice `kChainDepth` products, as pairs.
+inline constexpr std::size_t kShortestPiece = 16;
+inline constexpr std::size_t kMostPieces = 2 * kChainDepth / kShortestPiece;
+/// The operands, and then a block's column scales.
+inline constexpr std::size_t kChainOperandFloats = (kChainColumns + 24) * kChainDepth;
+inline constexpr std::size_t kChainScratchFloats =
+    kChainOperandFloats + kMostPieces * kChainColumns;
 
 /// How FORMAT/N rounds its running sums.
 struct PartialRounding {
@@ -34,6 +40,9 @@ struct PartialRounding {
 
 /// `Engine::accumulate`. `rounding` is null for `fp32`.
 void run_chains(const Tile& tile, Range depth, const PartialRounding* rounding, float* sums);
+
+/// `Engine::fold_blocks`, for `fp32`.
+bool fold_chains(const Tile& tile, std::size_t length, float* sums);
 
 /// FORMAT/N, with N = `interval`.
 std::unique_ptr<Engine> make_rounded_engine(const NumberType& partials, std::size_t interval);

@@ -1,7 +1,10 @@
 #include <algorithm>
+#include <array>
+#include <cstdint>
 
 #include "matmul/chain/chain.hpp"
 #include "matmul/chain/chain_definition.hpp"
+#include "matmul/sum_definition.hpp"
 #include "tensor/layout.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -25,8 +28,11 @@ namespace {
 // second-level cache. A band of a, as tall as the register tile, stays in the first.
 constexpr std::size_t kStrip = FmaTile<float>::kColumns;
 constexpr std::size_t kBlockColumns = HWY_TARGET == HWY_AVX3 ? kChainColumns : 5 * kPanelColumns;
+constexpr std::size_t kFewRows = 2 * kTileRows;
 constexpr std::size_t kFewRowsDepth = 32;
 constexpr std::size_t kFloatsPerLine = kCacheLine / sizeof(float);
+
+enum class Sums : std::uint8_t { plain, to_half, folded };
 
 // One band of a times one block of b.
 struct Band {
@@ -43,6 +49,10 @@ struct Band {
   std::size_t interval = 0;
   bool chain_ends = false;
   const float* scales = nullptr;
+  // For pieces of `interval` products: `kMostPieces` scales for each row, and `kChainColumns` for
+  // each piece.
+  const float* row_scales = nullptr;
+  const float* column_scales = nullptr;
   // The next band's codes are fetched a row at a time, while the strips of this one are summed.
   const StoredMatrix* codes = nullptr;
   Range next_rows{};
@@ -92,20 +102,51 @@ HWY_INLINE void add_rounding_to_half(FmaTile<float, Rows, Vectors>& tile, const 
   }
 }
 
-template <class Step, bool ToHalf, std::size_t Rows, std::size_t Vectors>
+// A piece goes from the registers straight into the totals, as `folded` defines it.
+template <class Step, std::size_t Rows, std::size_t Vectors>
+HWY_INLINE void fold_pieces(const Band& band, const float* b, std::size_t column) {
+  const FloatLanes d;
+  const std::size_t stride = band.stride;
+  float* const totals = band.sums + column;
+  const float* of_rows = band.row_scales;
+  const float* of_columns = band.column_scales + column;
+  for (std::size_t k = 0; k < band.depth;
+       k += band.interval, ++of_rows, of_columns += kChainColumns) {
+    FmaTile<float, Rows, Vectors> tile;
+    FEWBITS_UNROLL
+    for (std::size_t i = 0; i < Rows * Vectors; ++i)
+      tile.sums[i / Vectors][i % Vectors] = hn::Zero(d);
+    tile.template add_products<Step>(band.a + k, kChainDepth, b + k * kStrip, kStrip,
+                                     std::min(band.interval, band.depth - k));
+    FEWBITS_UNROLL
+    for (std::size_t r = 0; r < Rows; ++r) {
+      const auto of_row = hn::Set(d, of_rows[r * kMostPieces]);
+      FEWBITS_UNROLL
+      for (std::size_t v = 0; v < Vectors; ++v) {
+        float* const total = totals + r * stride + v * kFloatLanes;
+        const auto scale = hn::Mul(of_row, hn::LoadU(d, of_columns + v * kFloatLanes));
+        hn::StoreU(hn::MulAdd(tile.sums[r][v], scale, hn::LoadU(d, total)), d, total);
+      }
+    }
+  }
+}
+
+template <class Step, Sums Kind, std::size_t Rows, std::size_t Vectors>
 HWY_NOINLINE void add_strip(const Band& band, std::size_t column) {
   const float* const b = band.b + column / kStrip * band.strip_floats + column % kStrip;
   float* const sums = band.sums + column;
   const std::size_t stride = band.stride;
   FmaTile<float, Rows, Vectors> tile;
-  tile.load(sums, stride);
+  if constexpr (Kind != Sums::folded) tile.load(sums, stride);
   const float* const next =
       column + kStrip < band.columns ? sums + kStrip : band.sums + Rows * stride;
   for (std::size_t r = 0; r < Rows; ++r) {
     for (std::size_t j = 0; j < kStrip; j += kFloatsPerLine)
       __builtin_prefetch(next + r * stride + j);
   }
-  if constexpr (ToHalf) {
+  if constexpr (Kind == Sums::folded) {
+    return fold_pieces<Step, Rows, Vectors>(band, b, column);
+  } else if constexpr (Kind == Sums::to_half) {
     add_rounding_to_half<Step>(tile, band, b,
                                band.scales != nullptr ? band.scales + column : nullptr);
   } else {
@@ -115,30 +156,30 @@ HWY_NOINLINE void add_strip(const Band& band, std::size_t column) {
 }
 
 // Takes `Rows` rows off the top of the band.
-template <class Step, bool ToHalf, std::size_t Rows>
+template <class Step, Sums Kind, std::size_t Rows>
 HWY_INLINE void add_rows(Band& band) {
   std::size_t column = 0;
   for (; column + kStrip - kFloatLanes < band.columns; column += kStrip) {
     band.fetch_a_row();
-    add_strip<Step, ToHalf, Rows, kTileVectors>(band, column);
+    add_strip<Step, Kind, Rows, kTileVectors>(band, column);
   }
-  for (; column < band.columns; column += kFloatLanes)
-    add_strip<Step, ToHalf, Rows, 1>(band, column);
+  for (; column < band.columns; column += kFloatLanes) add_strip<Step, Kind, Rows, 1>(band, column);
   band.a += Rows * kChainDepth;
   band.sums += Rows * band.stride;
   if (band.scales != nullptr) band.scales += Rows * band.stride;
+  if constexpr (Kind == Sums::folded) band.row_scales += Rows * kMostPieces;
 }
 
-template <class Step, bool ToHalf>
+template <class Step, Sums Kind>
 void add_band(Band band, std::size_t rows) {
   static_assert(kTileRows == 6);
   if (rows == kTileRows) {
-    add_rows<Step, ToHalf, kTileRows>(band);
+    add_rows<Step, Kind, kTileRows>(band);
     return;
   }
-  if (rows >= 3) add_rows<Step, ToHalf, 3>(band);
-  if (rows % 3 == 2) add_rows<Step, ToHalf, 2>(band);
-  if (rows % 3 == 1) add_rows<Step, ToHalf, 1>(band);
+  if (rows >= 3) add_rows<Step, Kind, 3>(band);
+  if (rows % 3 == 2) add_rows<Step, Kind, 2>(band);
+  if (rows % 3 == 1) add_rows<Step, Kind, 1>(band);
 }
 
 // Operands as floats, one product to an instruction.
@@ -172,10 +213,26 @@ void pack_block(const StoredMatrix& b, Range depth, Range columns, float* spare,
   }
 }
 
-// `columns` count from the tile's first.
+// Writes the scale of each piece and line, `piece_step` and `line_step` floats apart.
+void gather_scales(const Scales& scales, Range lines, Range depth, std::size_t piece, float* out,
+                   std::size_t piece_step, std::size_t line_step) {
+  const float* first = scales.values + depth.begin / scales.k_block * scales.k_stride;
+  std::size_t in_block = depth.begin % scales.k_block;
+  for (std::size_t k = depth.begin; k < depth.end; k += piece, out += piece_step) {
+    for (std::size_t i = 0; i < lines.size(); ++i) {
+      out[i * line_step] = first[(lines.begin + i) * scales.line_stride];
+    }
+    in_block += piece;
+    if (in_block != scales.k_block) continue;
+    in_block = 0;
+    first += scales.k_stride;
+  }
+}
+
+// `columns` count from the tile's first. `piece` is the length of pieces to fold, or 0.
 template <class Packing>
 void add_block(const Tile& tile, Range chain, Range depth, Range columns,
-               const PartialRounding* rounding, float* sums) {
+               const PartialRounding* rounding, std::size_t piece, float* sums) {
   using Step = typename Packing::Step;
   const auto places = [](std::size_t products) { return ceil_div(products, Packing::kProducts); };
   const Product& product = *tile.product;
@@ -186,6 +243,14 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
   pack_block<Packing>(product.b, depth,
                       {tile.columns.begin + columns.begin, tile.columns.begin + columns.end}, spare,
                       b);
+
+  float* const column_scales = a + kChainOperandFloats;
+  std::array<float, kTileRows * kMostPieces> row_scales;
+  if (piece != 0) {
+    std::fill_n(column_scales, ceil_div(depth.size(), piece) * kChainColumns, 1.0F);
+    const Range lines{tile.columns.begin + columns.begin, tile.columns.begin + columns.end};
+    gather_scales(product.b_scales, lines, depth, piece, column_scales, kChainColumns, 1);
+  }
 
   if (product.b.in_panels && columns.size() <= kPanelColumns) {
     const std::size_t first = tile.columns.begin + columns.begin;
@@ -200,14 +265,21 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
     band.codes = &product.a;
     band.next_rows = {tile.rows.begin + i + rows, tile.rows.begin + i + rows + kTileRows};
     band.next_depth = depth;
-    if (rounding == nullptr) {
-      add_band<Step, false>(band, rows);
+    if (piece != 0) {
+      const Range lines{tile.rows.begin + i, tile.rows.begin + i + rows};
+      gather_scales(product.a_scales, lines, depth, piece, row_scales.data(), 1, kMostPieces);
+      band.interval = places(piece);
+      band.row_scales = row_scales.data();
+      band.column_scales = column_scales;
+      add_band<Step, Sums::folded>(band, rows);
+    } else if (rounding == nullptr) {
+      add_band<Step, Sums::plain>(band, rows);
     } else if (rounding->native_half) {
       band.first_step = places(rounding->products_left(chain, depth.begin));
       band.interval = places(rounding->interval);
       band.chain_ends = depth.end == chain.end;
       band.scales = tile.scales != nullptr ? tile.scales + offset : nullptr;
-      add_band<Step, true>(band, rows);
+      add_band<Step, Sums::to_half>(band, rows);
     } else {
       check_interrupt();
       for (std::size_t k = depth.begin; k < depth.end;) {
@@ -216,7 +288,7 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
         band.a = a + places(k - depth.begin);
         band.b = b + places(k - depth.begin) * kStrip;
         band.depth = places(count);
-        add_band<Step, false>(band, rows);
+        add_band<Step, Sums::plain>(band, rows);
         band.next_rows = {};
         k += count;
         if (count == step) rounding->round_block(tile, {i, i + rows}, columns, k - 1, sums);
@@ -227,10 +299,11 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
 
 template <class Packing>
 void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
-                const PartialRounding* rounding, float* sums) {
+                const PartialRounding* rounding, float* sums, std::size_t piece = 0) {
   // With few rows to use it, a block of b is small enough for the first-level cache.
-  const bool few_rows = tile.rows.size() <= 2 * kTileRows;
-  const std::size_t block_depth = (few_rows ? kFewRowsDepth : kChainDepth) * Packing::kProducts;
+  const bool few_rows = tile.rows.size() <= kFewRows;
+  std::size_t block_depth = (few_rows ? kFewRowsDepth : kChainDepth) * Packing::kProducts;
+  if (piece != 0) block_depth -= block_depth % piece;
   const std::size_t block_columns = few_rows ? kPanelColumns : kBlockColumns;
   // Blocks follow b's memory too.
   const std::size_t sweep = tile.product->b.in_panels ? block_columns : tile.columns.size();
@@ -240,7 +313,7 @@ void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
       check_interrupt();
       for (std::size_t j = first; j < last; j += block_columns) {
         add_block<Packing>(tile, depth, {k, std::min(k + block_depth, depth.end)},
-                           {j, std::min(j + block_columns, last)}, rounding, sums);
+                           {j, std::min(j + block_columns, last)}, rounding, piece, sums);
       }
     }
   }
@@ -258,6 +331,18 @@ void run_chains_kernel(const Tile& tile, Range depth, const PartialRounding* rou
 #endif
   const bool one_row = tile.rows.size() == 1 && rounding == nullptr;
   add_blocks<Singles>(tile, depth, one_row ? stream_one_row(tile, depth, sums) : 0, rounding, sums);
+}
+
+bool fold_chains_kernel(const Tile& tile, std::size_t length, float* sums) {
+  if (tile.rows.size() <= kFewRows) return false;
+  const Range depth{0, tile.product->a.columns};
+  auto* add = &add_blocks<Singles>;
+#if HWY_TARGET == HWY_AVX3
+  if (Pairs::are_exact_and_faster(tile, depth, nullptr, sums)) add = &add_blocks<Pairs>;
+#endif
+  std::fill_n(sums, tile.rows.size() * tile.stride, kEmptyTotal);
+  add(tile, depth, 0, nullptr, sums, length);
+  return true;
 }
 
 }  // namespace fewbits::detail::HWY_NAMESPACE
@@ -298,6 +383,12 @@ void run_chains_definition(const Tile& tile, Range depth, const PartialRounding*
 
 void run_chains(const Tile& tile, Range depth, const PartialRounding* rounding, float* sums) {
   FEWBITS_DISPATCH(run_chains_kernel, &run_chains_definition)(tile, depth, rounding, sums);
+}
+
+bool fold_chains(const Tile& tile, std::size_t length, float* sums) {
+  using Kernel = bool (*)(const Tile&, std::size_t, float*);
+  const Kernel kernel = FEWBITS_DISPATCH(fold_chains_kernel, Kernel{});
+  return kernel != nullptr && kernel(tile, length, sums);
 }
 
 }  // namespace fewbits::detail
