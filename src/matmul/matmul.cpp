@@ -7,6 +7,7 @@
 #include "core/float_flags.hpp"
 #include "format/names.hpp"
 #include "matmul/driver.hpp"
+#include "matmul/late/late_operand.hpp"
 #include "quant/hadamard.hpp"
 #include "tensor/layout.hpp"
 
@@ -15,6 +16,61 @@ namespace {
 
 Shape batch_axes(const Shape& shape) {
   return {shape.begin(), shape.end() - std::min<std::ptrdiff_t>(2, std::ssize(shape))};
+}
+
+// `types` have their separate draws, here and below.
+Tensor multiply_as_given(const Operand& a, const Operand& b, const MatmulOptions& types,
+                         const Shape& shape) {
+  const detail::Multiplier multiplier(detail::format_of(a, types.operands.a),
+                                      detail::format_of(b, types.operands.b), types.accumulate,
+                                      types.output);
+  const detail::Addend c(types.c, shape, "c");
+  const detail::Addend bias(types.bias, shape, "the bias");
+  Tensor result(ElementType::of<float>(), shape);
+  const detail::StoredOperand left(a, types.operands.a, detail::Role::left, types.accumulate);
+  const auto multiply_by = [&](const detail::StoredOperand& right) {
+    multiplier.multiply(left, right, shape, c, bias, detail::copy_into(result));
+  };
+  const std::size_t rows = element_count(left.batch_shape()) * left.matrix(0).rows;
+  if (!detail::multiply_casting_late(rows, b, types.operands.b, types.accumulate, multiply_by)) {
+    multiply_by({b, types.operands.b, detail::Role::right, types.accumulate});
+  }
+  return result;
+}
+
+// Vectors run along b's columns, so a tall matrix times a few columns is quicker as b.T @ a.T.
+// Every accumulator treats its two operands alike, but draws and an output's blocks go by position.
+bool is_better_transposed(const Operand& a, const Operand& b, const MatmulOptions& types) {
+  const Shape& left = detail::shape_of(a);
+  const Shape& right = detail::shape_of(b);
+  if (left.size() != 2 || right.size() > 2 || left[0] < detail::kPanelColumns) return false;
+  const auto draws = [](const Rounding& rounding) {
+    return std::holds_alternative<Stochastic>(rounding);
+  };
+  const auto has_tiles = [](const Operand& operand) {
+    const auto* quantized = std::get_if<Quantized>(&operand);
+    return quantized == nullptr || quantized->scheme().grouping == Grouping::tiles;
+  };
+  if (draws(types.operands.a.rounding) || !has_tiles(a) || !has_tiles(b)) return false;
+  return right.size() == 1 ||
+         (right[1] <= detail::kMostLateRows && !draws(types.operands.b.rounding) &&
+          !draws(types.accumulate.rounding) && !draws(types.output.rounding) &&
+          !types.output.chooses_scales());
+}
+
+Tensor multiply_transposed(const Operand& a, const Operand& b, MatmulOptions types,
+                           const Shape& shape) {
+  const auto turned = [](const Operand& operand) {
+    if (detail::shape_of(operand).size() == 1) return operand;
+    return std::visit([](const auto& matrix) { return Operand(matrix.transposed()); }, operand);
+  };
+  std::swap(types.operands.a, types.operands.b);
+  if (shape.size() == 1) return multiply_as_given(b, turned(a), types, shape);
+  for (std::optional<TensorView>* addend : {&types.c, &types.bias}) {
+    if (*addend) *addend = detail::broadcast_to(**addend, shape, "an addend").transposed();
+  }
+  return Tensor::copy_of(
+      multiply_as_given(turned(b), turned(a), types, {shape[1], shape[0]}).transposed());
 }
 
 }  // namespace
@@ -70,16 +126,13 @@ Tensor matmul(const Operand& a, const Operand& b, const MatmulOptions& options) 
     const detail::RotatedPair rotated(a, options.operands.a, b, options.operands.b);
     return matmul(TensorView(rotated.a), TensorView(rotated.b), plain);
   }
-  const detail::Multiplier multiplier(detail::format_of(a, options.operands.a),
-                                      detail::format_of(b, options.operands.b), options.accumulate,
-                                      types.output);
-  const detail::Addend c(options.c, shape, "c");
-  const detail::Addend bias(options.bias, shape, "the bias");
-  Tensor result(ElementType::of<float>(), shape);
-  multiplier.multiply({a, types.operands.a, detail::Role::left, options.accumulate},
-                      {b, types.operands.b, detail::Role::right, options.accumulate}, shape, c,
-                      bias, detail::copy_into(result));
-  return result;
+  if (is_better_transposed(a, b, types)) {
+    try {
+      return multiply_transposed(a, b, types, shape);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the product below names the cause.
+    }
+  }
+  return multiply_as_given(a, b, types, shape);
 }
 
 }  // namespace fewbits

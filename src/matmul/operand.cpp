@@ -1,10 +1,9 @@
 #include "matmul/operand.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cast/caster.hpp"
-#include "core/parallel.hpp"
+#include "matmul/lay_out.hpp"
 #include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
 
@@ -51,73 +50,23 @@ Quantized as_kernels_take(const Quantized& tensor) {
   return {scheme, tensor.codes(), {tensor.scales(), reciprocal}, tensor.group_index()};
 }
 
-// Copies a window of at most one panel's width.
-template <class Code>
-void copy_panel(const std::byte* from, std::ptrdiff_t row_step, std::ptrdiff_t column_step,
-                std::size_t rows, std::size_t columns, std::byte* to, std::size_t to_stride) {
-  const auto source = [&](std::size_t row, std::size_t column) {
-    return from + static_cast<std::ptrdiff_t>(row) * row_step +
-           static_cast<std::ptrdiff_t>(column) * column_step;
-  };
-  const auto target = [&](std::size_t row, std::size_t column) {
-    return to + (row * to_stride + column) * sizeof(Code);
-  };
-  if (column_step == sizeof(Code)) {
-    for (std::size_t i = 0; i < rows; ++i) {
-      std::memcpy(target(i, 0), source(i, 0), columns * sizeof(Code));
-    }
-    return;
-  }
-  for (std::size_t j = 0; j < columns; ++j) {
-    for (std::size_t i = 0; i < rows; ++i) std::memcpy(target(i, j), source(i, j), sizeof(Code));
-  }
-}
-
-// Copies each matrix of `codes` to the layout of `layout`, `matrix_bytes` apart.
-void lay_out(const TensorView& codes, const StoredMatrix& layout, std::size_t matrix_bytes,
-             std::byte* out) {
-  constexpr std::size_t kBandRows = 64;
-  constexpr std::size_t kWindowsPerTask = 32;
-  const auto copy = codes.type.bytes == 1   ? copy_panel<std::uint8_t>
-                    : codes.type.bytes == 2 ? copy_panel<std::uint16_t>
-                                            : copy_panel<std::uint32_t>;
-  const std::size_t batch_rank = codes.rank() - 2;
-  const std::ptrdiff_t row_step = codes.stride(batch_rank);
-  const std::ptrdiff_t column_step = codes.stride(batch_rank + 1);
-  const std::size_t panels = ceil_div(layout.columns, kPanelColumns);
-  const std::size_t windows = ceil_div(layout.rows, kBandRows) * panels;
-  const std::size_t batch = codes.size() / (layout.rows * layout.columns);
-
-  parallel_for(batch * windows, kWindowsPerTask, [&](std::size_t begin, std::size_t end) {
-    for (std::size_t index = begin; index < end; ++index) {
-      const std::size_t row = index % windows / panels * kBandRows;
-      const std::size_t column = index % panels * kPanelColumns;
-      const std::byte* from = codes.data + static_cast<std::ptrdiff_t>(row) * row_step +
-                              static_cast<std::ptrdiff_t>(column) * column_step;
-      for (std::size_t axis = batch_rank, rest = index / windows; axis-- > 0;) {
-        from += static_cast<std::ptrdiff_t>(rest % codes.shape[axis]) * codes.stride(axis);
-        rest /= codes.shape[axis];
-      }
-      copy(from, row_step, column_step, std::min(kBandRows, layout.rows - row),
-           std::min(kPanelColumns, layout.columns - column),
-           out + index / windows * matrix_bytes + layout.offset(row, column),
-           layout.panel_of(column).size());
-    }
-  });
-}
-
-// Lets kernels widen one-byte codes without looking for specials.
+// Lets kernels widen one-byte codes without looking for specials. The format has NaN.
 bool all_finite_bytes(const Format& format, const std::byte* codes, std::size_t count) {
   const auto sign = static_cast<std::uint8_t>(1U << (format.exp() + format.man()));
   const auto largest = static_cast<std::uint8_t>(format.max_code());
-  const bool sign_alone_is_nan = format.has_nan() && !format.has_negative_zero();
-  std::uint8_t special = 0;
+  std::uint8_t found = 0;
+  if (format.has_negative_zero()) {
+    for (std::size_t i = 0; i < count; ++i) {
+      found = std::max<std::uint8_t>(found, static_cast<std::uint8_t>(codes[i]) & (sign - 1));
+    }
+    return found <= largest;
+  }
   for (std::size_t i = 0; i < count; ++i) {
     const auto code = static_cast<std::uint8_t>(codes[i]);
-    special |= static_cast<std::uint8_t>(static_cast<std::uint8_t>(code & (sign - 1)) > largest) |
-               static_cast<std::uint8_t>(sign_alone_is_nan & (code == sign));
+    found |= static_cast<std::uint8_t>(static_cast<std::uint8_t>(code & (sign - 1)) > largest) |
+             static_cast<std::uint8_t>(code == sign);
   }
-  return special == 0;
+  return found == 0;
 }
 
 }  // namespace
@@ -162,6 +111,9 @@ StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Rol
   take_scales(plain, quantized.type().has_coded_scales(), role);
 }
 
+StoredOperand::StoredOperand(const StoredMatrix& matrix, const Scales& scales, bool scaled)
+    : first_(matrix), first_scales_(scales), scaled_(scaled) {}
+
 void StoredOperand::take_codes(const Tensor& codes, Role role) {
   const bool as_they_lie = role != Role::weights && is_dense(codes);
   first_.in_panels = !as_they_lie && role != Role::left;
@@ -203,9 +155,8 @@ void StoredOperand::take_scales(const PlainOperand& operand, bool is_block_forma
             std::ranges::any_of(given, [](float scale) { return scale != 1; });
   if (!scaled_ && k_blocks == 1) return;
   if (given.size() == k_blocks) {
-    scale_values_ = Buffer<float>(k_blocks);
-    std::ranges::copy(given, scale_values_.data());
-    first_scales_.values = scale_values_.data();
+    scale_values_ = operand.scales;
+    first_scales_.values = given.data();
     first_scales_.k_stride = 1;
     return;
   }
@@ -217,21 +168,25 @@ void StoredOperand::take_scales(const PlainOperand& operand, bool is_block_forma
   const std::size_t lines = shape[line_axis];
   const std::size_t batch = element_count(batch_shape_);
   matrix_scales_ = lines * k_blocks;
-  scale_values_ = Buffer<float>(batch * matrix_scales_);
-  first_scales_.values = scale_values_.data();
+  const bool complete = given.size() == batch * matrix_scales_;
+  scale_values_ =
+      complete ? operand.scales : Tensor(ElementType::of<float>(), {batch, matrix_scales_});
+  first_scales_.values = scale_values_.values<float>().data();
   first_scales_.line_block = 1;
   first_scales_.line_stride = role == Role::left ? k_blocks : 1;
   first_scales_.k_stride = role == Role::left ? 1 : lines;
+  if (complete) return;
   for (std::size_t index = 0; index < batch; ++index) {
     std::size_t first = 0;
     for (std::size_t axis = rank - 2, rest = index; axis-- > 0; rest /= shape[axis]) {
       first += rest % shape[axis] / block[axis] * given_stride[axis];
     }
+    float* const to = &scale_values_.values<float>()[index * matrix_scales_];
     for (std::size_t line = 0; line < lines; ++line) {
       const float* from = &given[first + line / block[line_axis] * given_stride[line_axis]];
-      float* to = &scale_values_[index * matrix_scales_ + line * first_scales_.line_stride];
       for (std::size_t k = 0; k < k_blocks; ++k) {
-        to[k * first_scales_.k_stride] = from[k * given_stride[k_axis]];
+        to[line * first_scales_.line_stride + k * first_scales_.k_stride] =
+            from[k * given_stride[k_axis]];
       }
     }
   }
@@ -250,7 +205,8 @@ Scales StoredOperand::scales(std::size_t index) const {
 }
 
 std::size_t StoredOperand::bytes() const {
-  return codes_.size() * codes_.type.bytes + scale_values_.size() * sizeof(float);
+  const std::size_t scales = scale_values_.data != nullptr ? scale_values_.size() : 0;
+  return codes_.size() * codes_.type.bytes + scales * sizeof(float);
 }
 
 }  // namespace fewbits::detail

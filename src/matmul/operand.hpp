@@ -7,7 +7,6 @@
 #include "fewbits/quantized.hpp"
 #include "matmul/plain_operand.hpp"
 #include "matmul/stored_matrix.hpp"
-#include "tensor/memory.hpp"
 
 namespace fewbits::detail {
 
@@ -32,6 +31,8 @@ class StoredOperand {
   /// The operand has at least one axis. A Quantized is taken as it is, whatever `type` says.
   StoredOperand(const Operand& operand, const NumberType& type, Role role,
                 const Accumulator& accumulator);
+  /// One matrix, whose elements and scales must outlive this.
+  StoredOperand(const StoredMatrix& matrix, const Scales& scales, bool scaled);
 
   [[nodiscard]] const Format& format() const { return first_.format; }
   [[nodiscard]] const Shape& batch_shape() const { return batch_shape_; }
@@ -51,7 +52,7 @@ class StoredOperand {
   Tensor codes_;
   StoredMatrix first_;
   std::size_t matrix_bytes_ = 0;
-  Buffer<float> scale_values_;
+  Tensor scale_values_;
   Scales first_scales_;
   std::size_t matrix_scales_ = 0;
   bool scaled_ = false;

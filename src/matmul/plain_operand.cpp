@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "matmul/lay_out.hpp"
 #include "quant/quantized_runs.hpp"
 #include "tensor/layout.hpp"
 
@@ -26,6 +27,19 @@ Tensor real_values_as(const Format& format, const Quantized& tensor) {
   Tensor values(ElementType::coded(format), source.shape());
   source.dequantize(values);
   return turned ? values.transposed() : values;
+}
+
+/// Transposed scales are decoded in the order that they lie in.
+Tensor scales_in_c_order(const Quantized& tensor) {
+  const Tensor& given = tensor.scales();
+  if (given.rank() < 2 || is_dense(given) || !is_dense(given.transposed()))
+    return level_grid(tensor);
+  const Tensor turned = level_grid(tensor.transposed()).transposed();
+  Tensor grid(turned.type, turned.shape);
+  const StoredMatrix layout{
+      .format = Format::fp32(), .rows = grid.shape[grid.rank() - 2], .columns = grid.shape.back()};
+  lay_out(turned, layout, layout.rows * layout.columns * sizeof(float), grid.data);
+  return grid;
 }
 
 Tensor without_zero_points(const Quantized& tensor, const Format& format) {
@@ -88,7 +102,7 @@ PlainOperand::PlainOperand(const Quantized& given) : format(summed_format(given.
   }
   if (numbers.size() == 1) {
     block = tensor.block();
-    scales = level_grid(tensor);
+    scales = scales_in_c_order(tensor);
     scale_format = tensor.scale_format();
     return;
   }

@@ -24,6 +24,8 @@ constexpr Range share_of(std::size_t count, std::size_t parts, std::size_t index
 /// Columns that always lie side by side in memory. Tiles start at multiples of it.
 inline constexpr std::size_t kPanelColumns = 64;
 
+struct LateCast;
+
 /// One operand's stored values, as narrow codes that someone else owns.
 struct StoredMatrix {
   const std::byte* codes = nullptr;
@@ -35,6 +37,8 @@ struct StoredMatrix {
   /// Whether the matrix lies as a series of row-major panels, all but the last `kPanelColumns`
   /// wide. Otherwise it is one panel.
   bool in_panels = false;
+  /// If set, there are no codes: `widen` casts the values as it reads them.
+  const LateCast* late = nullptr;
 
   /// The columns of the panel that holds `column`. Its size is the distance between rows.
   [[nodiscard]] constexpr Range panel_of(std::size_t column) const {
@@ -78,6 +82,11 @@ struct Scales {
   }
   [[nodiscard]] bool change_along_k() const { return k_block != kWholeAxis; }
   [[nodiscard]] bool change_between_lines() const { return line_block != kWholeAxis; }
+
+  /// Writes the scale of each piece of `depth` and each line, `piece_step` and `line_step` floats
+  /// apart. Blocks consist of whole pieces, and each line has its own scales or all share them.
+  void gather(Range lines, Range depth, std::size_t piece, float* out, std::size_t piece_step,
+              std::size_t line_step) const;
 };
 
 }  // namespace fewbits::detail

@@ -7,6 +7,9 @@
 
 namespace fewbits::detail {
 
+/// Tiles are cut at multiples of this many rows, which is one of the kernels' register tiles.
+inline constexpr std::size_t kTileRowUnit = 12;
+
 /// A batch of products of [rows, depth] by [depth, columns].
 struct ProductSize {
   std::size_t batch = 1;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cast/caster.hpp"
+#include "matmul/late/late_cast.hpp"
 #include "matmul/stored_matrix.hpp"
 
 #ifndef FEWBITS_MATMUL_CODE_RUNS  // Highway includes this file once for each target.
@@ -91,7 +92,10 @@ void widen_runs(const StoredMatrix& matrix, CodeRuns runs) {
 void widen(const StoredMatrix& matrix, Range rows, Range columns, float* out, std::size_t stride) {
   const std::size_t height = std::clamp(matrix.rows, rows.begin, rows.end) - rows.begin;
   const std::size_t end = std::clamp(matrix.columns, columns.begin, columns.end);
-  for (std::size_t column = columns.begin; column < end && height > 0;) {
+  if (matrix.late != nullptr) {
+    read_late(*matrix.late, {rows.begin, rows.begin + height}, {columns.begin, end}, out, stride);
+  }
+  for (std::size_t column = columns.begin; column < end && height > 0 && matrix.late == nullptr;) {
     const Range panel = matrix.panel_of(column);
     const std::size_t next = std::min(end, panel.end);
     widen_runs(matrix, {matrix.at(rows.begin, column), panel.size(), height, next - column,
@@ -101,6 +105,23 @@ void widen(const StoredMatrix& matrix, Range rows, Range columns, float* out, st
   for (std::size_t row = end < columns.end ? 0 : height; row < rows.size(); ++row) {
     const std::size_t written = row < height ? end - columns.begin : 0;
     std::fill_n(out + row * stride + written, columns.size() - written, 0.0F);
+  }
+}
+
+void Scales::gather(Range lines, Range depth, std::size_t piece, float* out, std::size_t piece_step,
+                    std::size_t line_step) const {
+  const float* first = values + lines.begin * line_stride + depth.begin / k_block * k_stride;
+  std::size_t in_block = depth.begin % k_block;
+  for (std::size_t k = depth.begin; k < depth.end; k += piece, out += piece_step) {
+    if (line_step == 1 && line_stride == 1) {
+      std::copy_n(first, lines.size(), out);
+    } else {
+      for (std::size_t i = 0; i < lines.size(); ++i) out[i * line_step] = first[i * line_stride];
+    }
+    in_block += piece;
+    if (in_block != k_block) continue;
+    in_block = 0;
+    first += k_stride;
   }
 }
 

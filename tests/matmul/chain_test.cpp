@@ -8,41 +8,11 @@
 #include "core/isa.hpp"
 #include "fewbits/matmul.hpp"
 #include "measure/product.hpp"
+#include "products.hpp"
 #include "support/runtime.hpp"
 
-namespace fewbits::test {
+namespace fewbits::test::products {
 namespace {
-
-using Bits = std::vector<std::uint32_t>;
-
-struct Size {
-  std::size_t m, k, n;
-};
-
-// Magnitudes spread over 2^low to 2^high, with some zeros.
-std::vector<float> random_values(std::size_t count, int low, int high, std::uint32_t seed) {
-  std::mt19937 random(seed);
-  std::vector<float> values(count);
-  for (float& value : values) {
-    const auto significand = static_cast<float>(static_cast<std::int32_t>(random())) * 0x1p-31F;
-    const int exponent = low + static_cast<int>(random() % (high - low + 1));
-    value = std::ldexp(significand, exponent) * (random() % 16 == 0 ? 0.0F : 1.0F);
-  }
-  return values;
-}
-
-Bits bits_of(const Tensor& tensor) {
-  const auto* first = reinterpret_cast<const std::uint32_t*>(tensor.data);
-  return {first, first + tensor.size()};
-}
-
-Bits by_definition(const std::function<Tensor()>& product) {
-  const detail::Isa before = detail::active_isa();
-  detail::set_active_isa(detail::Isa::scalar);
-  const Tensor result = product();
-  detail::set_active_isa(before);
-  return bits_of(result);
-}
 
 void expect_definition(const std::vector<float>& a, const std::vector<float>& b, Size size,
                        const MatmulOptions& options) {
@@ -154,6 +124,31 @@ TEST(Chain, InfinitiesAndNansEqualTheDefinition) {
   }
 }
 
+// Enough rows for whole bands, and a k that takes several blocks and ends within a piece.
+TEST(Chain, FoldedPiecesEqualTheDefinition) {
+  const std::vector<OperandTypes> operands{"mxfp4",
+                                           "nvfp4",
+                                           {"nvfp4", "nvfp4,block=16x16"},
+                                           {"mxfp4", "nvfp4"},
+                                           {"e2m1", "int4,group=128"},
+                                           "int4,group=48",
+                                           {"e2m1,group=64", "uint4,group=32"},
+                                           "mxfp8-e4m3",
+                                           {"e4m3fn,group=128", "e4m3fn,block=128x128"},
+                                           {"bf16", "int8,group=18"}};
+  for (const OperandTypes& types : operands) {
+    for (const Size size : {Size{17, 613, 70}, Size{1, 64, 130}, Size{13, 35, 590}}) {
+      auto a = random_values(size.m * size.k, -3, 2, 1);
+      auto b = random_values(size.k * size.n, -70, -64, 2);
+      // The sums that are largest, and a piece of zeros.
+      std::fill_n(a.begin(), size.k, -6.0F);
+      std::fill_n(a.end() - 32, 32, -0.0F);
+      for (std::size_t k = 0; k < size.k; ++k) b[k * size.n] = 0x1.8p-60F;
+      expect_definition(a, b, size, {.operands = types});
+    }
+  }
+}
+
 TEST(Chain, IgnoresTheCallersFloatFlags) {
   const auto a = random_values(40, -70, -68, 7);
   const auto product = [&] { return bits_of(matmul(TensorView(a), TensorView(a))); };
@@ -186,4 +181,4 @@ TEST(Product64, IsOneFmaPerProduct) {
 }
 
 }  // namespace
-}  // namespace fewbits::test
+}  // namespace fewbits::test::products

@@ -33,7 +33,7 @@ class ChainEngine final : public Engine {
     return !rounding_ && length % 2 == 0 && length >= kShortestPiece && length <= kChainDepth;
   }
   bool fold_blocks(const Tile& tile, std::size_t length, float* sums) const override {
-    return fold_chains(tile, length, sums);
+    return fold_nibbles(tile, length, sums) || fold_chains(tile, length, sums);
   }
 
   void add(const Tile& tile, std::size_t index, const float* part, float* sums) const override {

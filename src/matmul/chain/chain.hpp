@@ -44,6 +44,9 @@ void run_chains(const Tile& tile, Range depth, const PartialRounding* rounding, 
 /// `Engine::fold_blocks`, for `fp32`.
 bool fold_chains(const Tile& tile, std::size_t length, float* sums);
 
+/// The same, for formats of at most four bits whose pieces can be summed as integers.
+bool fold_nibbles(const Tile& tile, std::size_t length, float* sums);
+
 /// FORMAT/N, with N = `interval`.
 std::unique_ptr<Engine> make_rounded_engine(const NumberType& partials, std::size_t interval);
 

@@ -4,6 +4,7 @@
 
 #include "matmul/chain/chain.hpp"
 #include "matmul/chain/chain_definition.hpp"
+#include "matmul/late/late_cast.hpp"
 #include "matmul/sum_definition.hpp"
 #include "tensor/layout.hpp"
 
@@ -30,6 +31,7 @@ constexpr std::size_t kStrip = FmaTile<float>::kColumns;
 constexpr std::size_t kBlockColumns = HWY_TARGET == HWY_AVX3 ? kChainColumns : 5 * kPanelColumns;
 constexpr std::size_t kFewRows = 2 * kTileRows;
 constexpr std::size_t kFewRowsDepth = 32;
+constexpr std::size_t kTallBlockFloats = 6144;
 constexpr std::size_t kFloatsPerLine = kCacheLine / sizeof(float);
 
 enum class Sums : std::uint8_t { plain, to_half, folded };
@@ -200,32 +202,16 @@ struct Singles {
 template <class Packing>
 void pack_block(const StoredMatrix& b, Range depth, Range columns, float* spare, float* out) {
   constexpr std::size_t kRowsAtOnce = 16;
-  const std::size_t step = b.in_panels ? depth.size() : kRowsAtOnce;
+  const bool by_rows = !b.in_panels && b.late == nullptr;
+  const std::size_t step = by_rows ? kRowsAtOnce : depth.size();
   const std::size_t length = ceil_div(depth.size(), Packing::kProducts);
   for (std::size_t k = depth.begin; k < depth.end; k += step) {
     const Range rows{k, std::min(k + step, depth.end)};
     float* const first = out + (k - depth.begin) / Packing::kProducts * kStrip;
     for (std::size_t j = columns.begin; j < columns.end; j += kStrip) {
-      if (!b.in_panels)
-        prefetch(b, {k + step, k + 2 * step}, {j, std::min(j + kStrip, columns.end)});
+      if (by_rows) prefetch(b, {k + step, k + 2 * step}, {j, std::min(j + kStrip, columns.end)});
       Packing::pack_b(b, rows, j, spare, first + (j - columns.begin) * length);
     }
-  }
-}
-
-// Writes the scale of each piece and line, `piece_step` and `line_step` floats apart.
-void gather_scales(const Scales& scales, Range lines, Range depth, std::size_t piece, float* out,
-                   std::size_t piece_step, std::size_t line_step) {
-  const float* first = scales.values + depth.begin / scales.k_block * scales.k_stride;
-  std::size_t in_block = depth.begin % scales.k_block;
-  for (std::size_t k = depth.begin; k < depth.end; k += piece, out += piece_step) {
-    for (std::size_t i = 0; i < lines.size(); ++i) {
-      out[i * line_step] = first[(lines.begin + i) * scales.line_stride];
-    }
-    in_block += piece;
-    if (in_block != scales.k_block) continue;
-    in_block = 0;
-    first += scales.k_stride;
   }
 }
 
@@ -249,7 +235,7 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
   if (piece != 0) {
     std::fill_n(column_scales, ceil_div(depth.size(), piece) * kChainColumns, 1.0F);
     const Range lines{tile.columns.begin + columns.begin, tile.columns.begin + columns.end};
-    gather_scales(product.b_scales, lines, depth, piece, column_scales, kChainColumns, 1);
+    product.b_scales.gather(lines, depth, piece, column_scales, kChainColumns, 1);
   }
 
   if (product.b.in_panels && columns.size() <= kPanelColumns) {
@@ -267,7 +253,7 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
     band.next_depth = depth;
     if (piece != 0) {
       const Range lines{tile.rows.begin + i, tile.rows.begin + i + rows};
-      gather_scales(product.a_scales, lines, depth, piece, row_scales.data(), 1, kMostPieces);
+      product.a_scales.gather(lines, depth, piece, row_scales.data(), 1, kMostPieces);
       band.interval = places(piece);
       band.row_scales = row_scales.data();
       band.column_scales = column_scales;
@@ -302,11 +288,18 @@ void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
                 const PartialRounding* rounding, float* sums, std::size_t piece = 0) {
   // With few rows to use it, a block of b is small enough for the first-level cache.
   const bool few_rows = tile.rows.size() <= kFewRows;
-  std::size_t block_depth = (few_rows ? kFewRowsDepth : kChainDepth) * Packing::kProducts;
-  if (piece != 0) block_depth -= block_depth % piece;
-  const std::size_t block_columns = few_rows ? kPanelColumns : kBlockColumns;
   // Blocks follow b's memory too.
-  const std::size_t sweep = tile.product->b.in_panels ? block_columns : tile.columns.size();
+  const StoredMatrix& b = tile.product->b;
+  const bool by_columns = b.late != nullptr && b.late->by_columns;
+  std::size_t block_depth = few_rows ? kFewRowsDepth : kChainDepth;
+  std::size_t block_columns = few_rows ? kPanelColumns : kBlockColumns;
+  if (by_columns) {
+    block_depth = std::min(kChainDepth, kTallBlockFloats / kStrip);
+    block_columns = kStrip;
+  }
+  block_depth *= Packing::kProducts;
+  if (piece != 0) block_depth -= block_depth % piece;
+  const std::size_t sweep = b.in_panels || by_columns ? block_columns : tile.columns.size();
   for (std::size_t first = first_column; first < tile.columns.size(); first += sweep) {
     const std::size_t last = std::min(first + sweep, tile.columns.size());
     for (std::size_t k = depth.begin; k < depth.end; k += block_depth) {
@@ -330,7 +323,26 @@ void run_chains_kernel(const Tile& tile, Range depth, const PartialRounding* rou
   }
 #endif
   const bool one_row = tile.rows.size() == 1 && rounding == nullptr;
-  add_blocks<Singles>(tile, depth, one_row ? stream_one_row(tile, depth, sums) : 0, rounding, sums);
+  const LateCast* const late = tile.product->b.late;
+  if (!one_row || late == nullptr) {
+    add_blocks<Singles>(tile, depth, one_row ? stream_one_row(tile, depth, sums) : 0, rounding,
+                        sums);
+    return;
+  }
+  auto* const a = reinterpret_cast<float*>(tile.scratch);
+  const std::size_t columns = tile.columns.size() - tile.columns.size() % LateCast::kColumnUnit;
+  while (depth.size() >= LateCast::kRowUnit) {
+    constexpr std::size_t kMostAtOnce = std::size_t{1} << 16;
+    const std::size_t count =
+        std::min(depth.size() - depth.size() % LateCast::kRowUnit, kMostAtOnce);
+    const Range part{depth.begin, depth.begin + count};
+    check_interrupt();
+    widen(tile.product->a, tile.rows, part, a, count);
+    sum_late(*late, a, part, {tile.columns.begin, tile.columns.begin + columns}, sums);
+    add_blocks<Singles>(tile, part, columns, nullptr, sums);
+    depth.begin = part.end;
+  }
+  add_blocks<Singles>(tile, depth, 0, nullptr, sums);
 }
 
 bool fold_chains_kernel(const Tile& tile, std::size_t length, float* sums) {

@@ -79,6 +79,7 @@ struct Pairs {
     const Product& product = *tile.product;
     const int most_man = std::max(product.a.format.man(), product.b.format.man());
     if (!fast || tile.rows.size() < kLeastRows || most_man > Format::bf16().man()) return false;
+    if (product.b.late != nullptr) return false;
     if (rounding != nullptr) {
       // Saturating a scaled sum could leave a subnormal one.
       const bool stays_normal =

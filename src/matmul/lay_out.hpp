@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+#include "fewbits/tensor.hpp"
+#include "matmul/stored_matrix.hpp"
+
+namespace fewbits::detail {
+
+/// Copies each matrix of `codes` to the layout of `layout`, `matrix_bytes` apart.
+void lay_out(const TensorView& codes, const StoredMatrix& layout, std::size_t matrix_bytes,
+             std::byte* out);
+
+}  // namespace fewbits::detail
