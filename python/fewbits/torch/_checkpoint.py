@@ -13,7 +13,8 @@ import torch.utils.checkpoint
 
 from fewbits.torch._history import History
 from fewbits.torch._interception import Interception, current
-from fewbits.torch._run import Run, checkpointing, live_runs
+from fewbits.torch._own_checkpoint import watch_enclosing_functions
+from fewbits.torch._run import BEGAN_LATER, ENDED, Run, checkpointing, live_runs
 
 
 def _counts() -> dict[Run, int]:
@@ -51,11 +52,7 @@ class _Region:
         if self._used is None:
             return self._run(args, kwargs)
         if any(run not in live_runs for run in self._used):
-            raise RuntimeError(
-                "this backward pass recomputes a checkpointed function whose emulation has ended, "
-                "which would give wrong gradients; call backward inside the with block, or before "
-                "undo"
-            )
+            raise RuntimeError(ENDED)
         counts, outer = _counts(), checkpointing.replayed
         checkpointing.replayed = {run: dict(history) for run, history in self._used.items()}
         try:
@@ -63,10 +60,7 @@ class _Region:
         finally:  # PyTorch stops a recomputation early with an exception.
             checkpointing.replayed = outer
             if any(run not in self._used for run in _used_since(counts)):
-                raise RuntimeError(
-                    "this backward pass recomputes a checkpointed function under an emulation that "
-                    "began after its forward pass, which would give wrong gradients"
-                )
+                raise RuntimeError(BEGAN_LATER)
 
     def _run(self, args: Any, kwargs: Any) -> Any:
         """A module returns to its emulation by itself, but a function in a `forward` does not."""
@@ -85,6 +79,7 @@ class _Region:
 @functools.cache
 def follow_checkpoints() -> None:
     """Outside an emulated model, the wrappers change nothing."""
+    Interception.watch_functions = watch_enclosing_functions
     module = torch.utils.checkpoint
     reentrant = module.CheckpointFunction.forward
     non_reentrant = module._checkpoint_without_reentrant_generator

@@ -4,17 +4,19 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from fewbits.torch._arithmetic import Arithmetic
+from fewbits.torch._eager import is_outside_compile
 from fewbits.torch._layer import Layer
 from fewbits.torch._matmul import multiply
 from fewbits.torch._number_types import arithmetic_dtype
 from fewbits.torch._products import COMPOSITES, PRODUCTS, is_opaque_product
 from fewbits.torch._products.site import Site, UnsupportedError
+from fewbits.torch._run import checkpointing
 from fewbits.torch._training import multiply_by_recipe
 from fewbits.torch._weights import Weights, tensors_in
 
@@ -36,6 +38,9 @@ def current() -> "Interception | None":
 class Interception(TorchFunctionMode):
     """Lasts for one outermost call into a model. PyTorch's fused fast paths give way to it."""
 
+    # Is told of each emulated product within the forward of an autograd.Function.
+    watch_functions: ClassVar[Callable[["Interception"], bool]]
+
     def __init__(self, layer: Layer, weights: Weights) -> None:
         super().__init__()
         self.layer, self.weights, self.is_paused = layer, weights, False
@@ -51,9 +56,23 @@ class Interception(TorchFunctionMode):
             _thread.interception = outer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # A compiled function may be called by a model that runs eagerly.
-        handle = Interception._handle if self.weights.is_traced else _handle_eagerly
-        return handle(self, func, args, kwargs or {})
+        kwargs = kwargs or {}
+        if self.weights.is_traced:
+            return self._handle(func, args, kwargs)
+        if not is_outside_compile():  # A model that runs eagerly may call a compiled function.
+            return _handle_eagerly(self, func, args, kwargs)
+        # Most operations are no product, and begin with an activation: so their result is one.
+        if not args or "out" in kwargs or not self.weights.is_activation(args[0]):
+            return self._handle(func, args, kwargs)
+        if self.is_paused or not _is_plain(func):
+            return self._handle(func, args, kwargs)
+        self.is_paused = True
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            self.is_paused = False
+        self.weights.unmark(result)
+        return result
 
     def _handle(self, func: Any, args: Any, kwargs: Any) -> Any:
         if self.is_paused:
@@ -125,10 +144,28 @@ class Interception(TorchFunctionMode):
         else:
             is_in_place = name.endswith("_") and not name.startswith("_")
             out = args[0] if is_in_place else kwargs.get("out")
-            result = _written_to(out, product.emulate(site))
+            hid_gradients = self._emulating()
+            try:
+                result = _written_to(out, product.emulate(site))
+            finally:
+                if hid_gradients:
+                    checkpointing.hides_gradients = False
         self.layer.run.tally.add(product.count(result), site is not None)
         self.weights.mark([result], origin)
         return result
+
+    def _emulating(self) -> bool:
+        """Comes before each emulated product. True if it has set `hides_gradients` for that."""
+        if self.weights.is_traced:
+            return False
+        self.layer.run.refuse_earlier_checkpoint()
+        # Forward-mode derivatives are off within a Function's forward, but not under no_grad.
+        if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
+            return False
+        if not Interception.watch_functions(self) or checkpointing.hides_gradients:
+            return False
+        checkpointing.hides_gradients = True
+        return True
 
     def _takes_attention_types(self, factors: Sequence[torch.Tensor]) -> bool:
         """A product with a constant, such as the one that gives rotary angles, does not."""
@@ -207,6 +244,14 @@ def _identify(func: Any) -> tuple[str, str]:
     operator = getattr(func, "overloadpacket", func)
     namespace, _, name = getattr(operator, "_qualified_op_name", "").partition("::")
     return (namespace, name) if name else ("aten", getattr(func, "__name__", ""))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_plain(func: Any) -> bool:
+    """Whether it neither is nor may hold a product."""
+    namespace, name = _identify(func)
+    is_known = name in PRODUCTS or name in COMPOSITES or namespace == "fewbits"
+    return not is_known and not is_opaque_product(namespace, name)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

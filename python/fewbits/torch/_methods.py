@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.nn.utils.parametrize import ParametrizationList
 
+from fewbits.torch._eager import is_outside_compile
 from fewbits.torch._interception import Interception, current
 from fewbits.torch._layer import layer_of
 from fewbits.torch._weights import Origin, Weights
@@ -42,6 +43,8 @@ class Method:
         return self.replaced or getattr(type(self.module), self.__name__).__get__(self.module)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_outside_compile() and not torch.compiler.is_compiling():
+            return self._call(args, kwargs)
         # torch.compile gives up on a function for good, and that should not be this one.
         return self._trace_or_call(args, kwargs)
 

@@ -6,11 +6,21 @@ import weakref
 from typing import Any
 
 import torch
+from torch.autograd.function import BackwardCFunction
 
 from fewbits.torch._arithmetic import Arithmetic
 from fewbits.torch._history import History
 from fewbits.torch._recipe import Training
 from fewbits.torch._report import Losses
+
+ENDED = (
+    "this backward pass recomputes a checkpointed function whose emulation has ended, which would "
+    "give wrong gradients; call backward inside the with block, or before undo"
+)
+BEGAN_LATER = (
+    "this backward pass recomputes a checkpointed function under an emulation that began after its "
+    "forward pass, which would give wrong gradients"
+)
 
 
 class Tally:
@@ -46,11 +56,24 @@ class Run:
     # By layer, product, operand and type.
     losses: dict[tuple[str, str, str, str], Losses] = dataclasses.field(default_factory=dict)
     history: History = dataclasses.field(default_factory=dict)
+    # Autograd numbers its nodes in the order in which it makes them.
+    first_node: int = dataclasses.field(default_factory=torch.autograd._get_sequence_nr)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy of an emulated model is emulated too."""
-        vars(self).update(state)
+        vars(self).update(state, first_node=torch.autograd._get_sequence_nr())
         live_runs.add(self)
+
+    def refuse_earlier_checkpoint(self) -> None:
+        """Raises within the backward of a Function that ran before this, and now recomputes."""
+        node = torch._C._current_autograd_node()
+        if (
+            isinstance(node, BackwardCFunction)
+            and torch.is_grad_enabled()
+            and checkpointing.replayed is None
+            and node._sequence_nr() < self.first_node
+        ):
+            raise RuntimeError(BEGAN_LATER)
 
     @property
     def has_recipe(self) -> bool:

@@ -5,11 +5,11 @@ those and of constants alone: a slice, a transpose, a cast, a pruned or a merged
 """
 
 import dataclasses
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from fewbits.torch._layer import Layer, layer_of
 
@@ -55,11 +55,29 @@ def own_weights(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
             yield name, buffer
 
 
+class _WeakOrigins:
+    """By each tensor's identity, so that a converted weight is freed as early as ever."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, tuple[weakref.ref[torch.Tensor], Origin | None]] = {}
+
+    def __contains__(self, tensor: torch.Tensor) -> bool:
+        entry = self.by_id.get(id(tensor))
+        return entry is not None and entry[0]() is tensor
+
+    def get(self, tensor: torch.Tensor) -> Origin | None:
+        entry = self.by_id.get(id(tensor))
+        return entry[1] if entry is not None and entry[0]() is tensor else None
+
+    def __setitem__(self, tensor: torch.Tensor, origin: Origin | None) -> None:
+        self.by_id[id(tensor)] = weakref.ref(tensor), origin
+
+
 class Weights:
     def __init__(self) -> None:
         self.is_traced: bool = torch.compiler.is_compiling()
-        # Weak, so that a converted weight is freed as early as ever. A trace holds no memory.
-        self._origins: Any = {} if self.is_traced else WeakIdKeyDictionary()
+        # A trace holds no memory.
+        self._origins: Any = {} if self.is_traced else _WeakOrigins()
 
     def origin(self, value: Any) -> Origin | None:
         if not isinstance(value, torch.Tensor):
@@ -67,6 +85,15 @@ class Weights:
         if not self.is_traced or value in self._origins:
             return self._origins.get(value)  # type: ignore[no-any-return]
         return _LOST if value._base is None else self.origin(value._base)
+
+    def is_activation(self, value: Any) -> bool:
+        """Outside a trace."""
+        return isinstance(value, torch.Tensor) and self._origins.get(value) is None
+
+    def unmark(self, result: Any) -> None:
+        """Outside a trace, notes that the result of an operation is an activation."""
+        if id(result) in self._origins.by_id:
+            self.mark([result], None)
 
     def is_weight(self, value: Any) -> bool:
         origin = self.origin(value)
@@ -83,12 +110,15 @@ class Weights:
 
     def register(self, module: torch.nn.Module) -> None:
         """Notes the module's tensors as they are now: `functional_call` may have replaced them."""
-        if (layer := layer_of(module)) is None:
+        if not (module._parameters or module._buffers) or (layer := layer_of(module)) is None:
             return
         for buffer in module._buffers.values():
             if buffer is not None:
                 self._origins[buffer] = _CONSTANT
         for name, weight in own_weights(module):
+            known = None if self.is_traced else self._origins.get(weight)
+            if known is not None and known.layer is layer and known.name == name:
+                continue
             is_skipped = layer.arithmetic is None or name in layer.skipped
             self._origins[weight] = Origin(layer, is_skipped, name)
 

@@ -257,11 +257,45 @@ def test_the_history_forgets(torch, nn, fbt):
     assert run.state_dict()["weight:x"].tolist() == [2, 3]
 
 
+def own_checkpoint(torch, style):
+    """Checkpointing as other libraries write it, with either kind of autograd.Function."""
+
+    class Recompute(torch.autograd.Function):
+        @staticmethod
+        def backward(ctx, grad):
+            x = ctx.saved_tensors[0].detach().requires_grad_()
+            with torch.random.fork_rng(), torch.enable_grad():
+                torch.set_rng_state(ctx.state)
+                y = ctx.function(x)
+            torch.autograd.backward(y, grad)
+            return None, None, x.grad
+
+    def save(ctx, inputs, output):
+        ctx.function, ctx.state, x = inputs
+        ctx.save_for_backward(x)
+
+    class WithContext(Recompute):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cpu")
+        def forward(ctx, function, state, x):
+            save(ctx, (function, state, x), None)
+            return function(x)
+
+    class SetUpLater(Recompute):
+        forward = staticmethod(lambda function, state, x: function(x))
+        setup_context = staticmethod(save)
+
+    kind = WithContext if style == "own" else SetUpLater
+    return lambda function, x: kind.apply(function, torch.get_rng_state(), x)
+
+
 def checkpointed(nn, require, reentrant, place):
     """An MLP that is called twice, and the function that calls it."""
     checkpoint = require("torch.utils.checkpoint").checkpoint
 
     def call(function, x):
+        if isinstance(reentrant, str):
+            return own_checkpoint(require("torch"), reentrant)(function, x)
         return (
             function(x) if reentrant is None else checkpoint(function, x, use_reentrant=reentrant)
         )
@@ -277,7 +311,7 @@ def checkpointed(nn, require, reentrant, place):
 @pytest.mark.parametrize("place", ["inside", "outside"])
 def test_checkpointing_changes_no_gradient_history_or_report(torch, nn, fbt, require, name, place):
     found = []
-    for reentrant in (None, False, True):
+    for reentrant in (None, False, True, "own", "own, set up later"):
         torch.manual_seed(1)
         model, function = checkpointed(nn, require, reentrant, place)
         with fbt.emulate(model, recipe=name) as run:
@@ -293,7 +327,7 @@ def test_checkpointing_changes_no_gradient_history_or_report(torch, nn, fbt, req
 
 
 @pytest.mark.parametrize("options", [{"recipe": "fp8"}, {"operands": "mxfp4"}])
-@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("reentrant", [False, True, "own", "own, set up later"])
 @pytest.mark.parametrize("place", ["inside", "outside"])
 def test_recomputing_in_another_arithmetic_is_an_error(
     torch, nn, fbt, require, options, reentrant, place
@@ -309,6 +343,31 @@ def test_recomputing_in_another_arithmetic_is_an_error(
     loss.backward(retain_graph=True)
     with fbt.emulate(model, **options), pytest.raises(RuntimeError, match="began after"):
         loss.backward()
+
+
+@pytest.mark.parametrize("ends_first", [False, True])
+def test_a_backward_that_is_written_by_hand_is_left_alone(torch, nn, fbt, ends_first):
+    class ByHand(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return x @ w
+
+        @staticmethod
+        def backward(ctx, grad):
+            x, w = ctx.saved_tensors
+            return grad @ w.T, x.T @ grad
+
+    w = nn.Parameter(torch.randn(24, 24))
+    model = module_of(nn, lambda self, x: ByHand.apply(x, self.w), w=w)
+    x, grad = torch.randn(7, 24, requires_grad=True), torch.randn(7, 24)
+    run = fbt.emulate(model, operands="mxfp4")
+    y = model(x)
+    assert torch.equal(y, fbt.matmul(x, w, operands="mxfp4"))
+    if ends_first:
+        run.undo()
+    y.backward(grad)
+    assert torch.equal(x.grad, grad @ w.T)
 
 
 def test_a_backward_pass_after_undo_keeps_the_recipe(torch, nn, fbt):
