@@ -77,7 +77,7 @@ fuzz: package build/venv/test.done ## Fuzz each parser for FUZZ_SECONDS (600)
 
 bench: package build/venv/bench.done ## Time fewbits beside its peers; ONLY=word picks jobs
 	cmake --build --preset dev --target fma_peak
-	$(RUN) python bench/run.py $(ONLY)
+	GGML_LIBRARY="$${GGML_LIBRARY:-$$(tools/install-ggml.sh)}" $(RUN) python bench/run.py $(ONLY)
 
 compile-cuda: build/venv/build.done ## Compile the CUDA back end, its module and its tests; needs no GPU
 	cmake --preset cuda -DFEWBITS_PYTHON=ON -DPython_EXECUTABLE="$(VENV)/bin/python" $(CMAKE_OPTIONS)

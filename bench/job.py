@@ -1,12 +1,14 @@
 """What a benchmark job is. Each `jobs_*.py` has a `jobs()` that yields them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 ELEMENTS = 1 << 20
+# As a `target_peer`: a copy that moves as many bytes as the job.
+COPY = "a copy"
 
 Run = Callable[[], Any]
 
@@ -24,6 +26,8 @@ class Contest:
     multiply_adds: int = 0
     # For peers too slow for the whole job: the share of it that their call does.
     peer_share: Mapping[str, float] | None = None
+    # Sentences on where a peer's arithmetic differs from ours, printed under the table.
+    differences: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,13 @@ from onnx_peer import onnx_runtime
 
 import fewbits as fb
 
+CANCELLATION = (
+    "GELU: fewbits is within 4 ULP of every result. PyTorch's erf and tanh forms cancel for "
+    "negative inputs, so the peers are checked to an absolute error."
+)
+
 
 def check(ours: Any, theirs: Any, peer: str) -> None:
-    # PyTorch's erf and tanh forms cancel for negative inputs, which leaves an absolute error.
     np.testing.assert_allclose(ours, np.asarray(theirs), rtol=2e-6, atol=2e-6, err_msg=peer)
 
 
@@ -36,6 +40,7 @@ def prepare(form: str) -> Contest:
         peers=peers,
         check=check,
         bytes_moved=2 * x.nbytes,
+        differences=[CANCELLATION] if form in ("none", "tanh") else [],
     )
 
 

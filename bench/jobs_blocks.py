@@ -9,6 +9,11 @@ from job import Contest, Job, normal_values
 
 import fewbits as fb
 
+RECIPROCAL = (
+    "torchao multiplies NVFP4 elements and integer groups by the reciprocal of their scale, where "
+    "fewbits divides. That moves a few elements that lie next to a tie."
+)
+
 
 def check(ours: Any, theirs: Any, peer: str, *, share_differing: float) -> None:
     import torch
@@ -46,9 +51,9 @@ def prepare(fmt: str) -> Contest:
     return Contest(
         ours=ours,
         peers=peers,
-        # torchao multiplies NVFP4 elements by a reciprocal, which moves a few that lie at a tie.
         check=partial(check, share_differing=1e-5 if fmt == "nvfp4" else 0),
         bytes_moved=x.nbytes + x.size // (2 if packs else 1),
+        differences=[RECIPROCAL] if fmt == "nvfp4" else [],
     )
 
 
@@ -70,9 +75,9 @@ def prepare_groups(fmt: str, mapping: str, least: int, most: int) -> Contest:
     return Contest(
         ours=ours,
         peers={"torchao": peer},
-        # torchao multiplies by a reciprocal here too.
         check=partial(check, share_differing=1e-5),
         bytes_moved=x.nbytes + x.size,
+        differences=[RECIPROCAL],
     )
 
 

@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from job import ELEMENTS, Contest, Job, normal_values
+from job import COPY, ELEMENTS, Contest, Job, normal_values
 from onnx_peer import onnx_runtime
 
 import fewbits as fb
 
-TORCH_NAMES = {
+# PyTorch's and ml_dtypes' names. PyTorch has no FP6.
+DTYPE_NAMES = {
+    "e3m2": "float6_e3m2fn",
     "e4m3fn": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
     "fp16": "float16",
@@ -18,6 +20,20 @@ TORCH_NAMES = {
 }
 # ONNX Runtime cannot return the other two types to Python.
 ONNX_NAMES = {"e4m3fn": "FLOAT8E4M3FN", "fp16": "FLOAT16"}
+NUMKONG_NAMES = {"e4m3fn": "e4m3", "e5m2": "e5m2", "e3m2": "e3m2", "fp16": "f16", "bf16": "bf16"}
+# The jobs' values meet none of these.
+ENCODING_DIFFERENCES = {
+    "e4m3fn": (
+        "E4M3: fewbits saturates and keeps NaN. ml_dtypes overflows to NaN. NumKong's AVX2 code "
+        "turns NaN into 448."
+    ),
+    "e5m2": (
+        "E5M2: fewbits saturates by default, while PyTorch, ml_dtypes and NumKong overflow to "
+        "infinity. NumKong's AVX2 code turns NaN into infinity."
+    ),
+    "e3m2": "FP6 has no NaN, so fewbits refuses one. NumKong and ml_dtypes return a number.",
+}
+FEW = 16
 CUSTOM = fb.Format(6, 5)
 RANDOM_BITS = 16
 
@@ -27,6 +43,8 @@ def same_bytes(ours: Any, theirs: Any, peer: str) -> None:
         import torch
 
         theirs = theirs.view(torch.uint8).numpy()
+    elif not isinstance(theirs, np.ndarray):
+        theirs = memoryview(theirs)
     assert ours.tobytes() == theirs.tobytes(), f"the bits differ from {peer}'s"
 
 
@@ -34,42 +52,84 @@ def same_values(ours: Any, theirs: Any, peer: str) -> None:
     np.testing.assert_array_equal(ours, np.asarray(theirs), err_msg=peer)
 
 
-def encoding(fmt: str, count: int = ELEMENTS) -> Contest:
+def encoding(fmt: str) -> Contest:
     import ml_dtypes
+    import numkong
     import torch
     from onnx import TensorProto
 
-    x = normal_values(count)
-    tensor, dtype = torch.from_numpy(x), getattr(torch, TORCH_NAMES[fmt])
-    numpy_type = getattr(ml_dtypes, TORCH_NAMES[fmt], np.float16)
-    compiled = torch.compile(lambda t: t.to(dtype), dynamic=False)
+    x = normal_values()
+    numpy_type = getattr(ml_dtypes, DTYPE_NAMES[fmt], np.float16)
     peers = {
-        "PyTorch": lambda: tensor.to(dtype),
-        "PyTorch compiled": lambda: compiled(tensor),
         "NumPy" if fmt == "fp16" else "ml_dtypes": lambda: x.astype(numpy_type),
+        "NumKong": lambda: numkong.astype(x, NUMKONG_NAMES[fmt]),
     }
+    if dtype := getattr(torch, DTYPE_NAMES[fmt], None):
+        tensor, compiled = torch.from_numpy(x), torch.compile(lambda t: t.to(dtype), dynamic=False)
+        peers |= {"PyTorch": lambda: tensor.to(dtype), "PyTorch compiled": lambda: compiled(tensor)}
     if name := ONNX_NAMES.get(fmt):
         peers["ONNX Runtime"] = onnx_runtime(
             [("Cast", [], {"to": getattr(TensorProto, name)})], x, name
         )
-    moved = (4 + dtype.itemsize) * count if count == ELEMENTS else 0
-    return Contest(lambda: fb.encode(x, fmt), peers, same_bytes, bytes_moved=moved)
+    return Contest(
+        ours=lambda: fb.encode(x, fmt),
+        peers=peers,
+        check=same_bytes,
+        bytes_moved=(4 + np.dtype(numpy_type).itemsize) * ELEMENTS,
+        differences=[ENCODING_DIFFERENCES[fmt]] if fmt in ENCODING_DIFFERENCES else [],
+    )
 
 
-def decoding() -> Contest:
+def decoding(fmt: str) -> Contest:
     import ml_dtypes
+    import numkong
     import torch
 
-    narrow = normal_values().astype(ml_dtypes.float8_e4m3fn)
-    codes = narrow.view(np.uint8)
-    tensor = torch.from_numpy(codes).view(torch.float8_e4m3fn)
+    x = normal_values()
+    narrow = x.astype(getattr(ml_dtypes, DTYPE_NAMES[fmt]))
+    codes, held = narrow.view(np.uint8), numkong.astype(x, NUMKONG_NAMES[fmt])
+    tensor = torch.from_numpy(codes).view(getattr(torch, DTYPE_NAMES[fmt]))
     compiled = torch.compile(lambda t: t.float())
     peers = {
         "PyTorch": tensor.float,
         "PyTorch compiled": lambda: compiled(tensor),
         "ml_dtypes": lambda: narrow.astype(np.float32),
+        "NumKong": lambda: held.astype("float32"),
     }
-    return Contest(lambda: fb.decode(codes, "e4m3fn"), peers, same_bytes, bytes_moved=5 * ELEMENTS)
+    return Contest(lambda: fb.decode(codes, fmt), peers, same_bytes, bytes_moved=5 * ELEMENTS)
+
+
+def few_elements(operation: str) -> Contest:
+    """What a call costs, whatever its size."""
+    import ml_dtypes
+    import numkong
+
+    x, dtype = normal_values(FEW), ml_dtypes.float8_e4m3fn
+    narrow, held = x.astype(dtype), numkong.astype(x, "e4m3")
+    codes = narrow.view(np.uint8)
+    ours, by_ml_dtypes, by_numkong = {
+        "encode": (
+            lambda: fb.encode(x, "e4m3fn"),
+            lambda: x.astype(dtype),
+            lambda: numkong.astype(x, "e4m3"),
+        ),
+        "decode": (
+            lambda: fb.decode(codes, "e4m3fn"),
+            lambda: narrow.astype(np.float32),
+            lambda: held.astype("float32"),
+        ),
+        "quantize": (
+            lambda: fb.quantize(x, "e4m3fn"),
+            lambda: x.astype(dtype).astype(np.float32),
+            lambda: numkong.astype(x, "e4m3").astype("float32"),
+        ),
+    }[operation]
+    return Contest(
+        ours=ours,
+        peers={"ml_dtypes": by_ml_dtypes, "NumKong": by_numkong},
+        check=same_bytes,
+        differences=["NumKong returns a tensor of its own, not a NumPy array."],
+    )
 
 
 def gfloat_format() -> Any:
@@ -122,12 +182,34 @@ def stochastic() -> Contest:
     return Contest(lambda: quantize(seed=1), peers, check, bytes_moved=8 * ELEMENTS)
 
 
+def shaped(density: str) -> Contest:
+    x = normal_values()
+    down, up = (fb.quantize(x, CUSTOM, rounding=way) for way in ("down", "up"))
+    noises = fb.Stochastic(1, density=density), fb.Stochastic(1)
+    ours, uniform = (partial(fb.quantize, x, CUSTOM, rounding=noise) for noise in noises)
+
+    def check(result: Any, plain: Any, _peer: str) -> None:
+        # Some densities move a representable value.
+        assert ((result == down) | (result == up) | (down == up)).all()
+        assert (result != plain).any()
+
+    return Contest(ours, {"uniform noise": uniform}, check)
+
+
 def jobs() -> Iterator[Job]:
-    yield Job("Encode E4M3", partial(encoding, "e4m3fn"), 3)
-    yield Job("Encode E5M2", partial(encoding, "e5m2"), 1.8)
+    yield Job("Encode E4M3", partial(encoding, "e4m3fn"), 0.8, COPY)
+    yield Job("Encode E5M2", partial(encoding, "e5m2"), 0.8, COPY)
+    yield Job("Encode FP6", partial(encoding, "e3m2"))
     yield Job("Encode fp16", partial(encoding, "fp16"), 1)
     yield Job("Encode bf16", partial(encoding, "bf16"), 1)
-    yield Job("Encode E4M3, 16 elements", partial(encoding, "e4m3fn", 16))
-    yield Job("Decode E4M3", decoding, 10, "PyTorch")
+    yield Job("Decode E4M3", partial(decoding, "e4m3fn"), 10, "PyTorch")
+    yield Job("Decode E5M2", partial(decoding, "e5m2"), 1, "NumKong")
+    yield Job(f"Encode E4M3, {FEW} elements", partial(few_elements, "encode"), 0.7, "ml_dtypes")
+    yield Job(f"Decode E4M3, {FEW} elements", partial(few_elements, "decode"), None, "ml_dtypes")
+    yield Job(
+        f"Quantize to E4M3, {FEW} elements", partial(few_elements, "quantize"), None, "ml_dtypes"
+    )
     yield Job(f"Quantize to {CUSTOM}", custom, 120, "gfloat")
     yield Job(f"Quantize to {CUSTOM}, stochastic", stochastic, 45, "gfloat")
+    for density in ("normal", "logit-normal"):
+        yield Job(f"Quantize to {CUSTOM}, {density} noise", partial(shaped, density), 1 / 3)

@@ -1,5 +1,5 @@
 """GGUF's types, against ggml's own routines. GGML_LIBRARY names libggml-base, if it is not on the
-library path; conda-forge's llama.cpp has it. Both sides allocate their result."""
+library path; `make bench` installs it. Both sides allocate their result."""
 
 import ctypes
 import ctypes.util
@@ -96,11 +96,37 @@ def prepare_cast(name: str) -> Contest:
     return Contest(ours, {"ggml": partial(ggml_bytes, name, x)}, check, x.nbytes + x.size)
 
 
+def prepare_encoding(name: str, fmt: str) -> Contest:
+    x = normal_values()
+    peers = {"ggml": partial(ggml_bytes, name, x)}
+    return Contest(lambda: fb.encode(x, fmt), peers, check_bits, x.nbytes + 2 * x.size)
+
+
+def prepare_mxfp4() -> Contest:
+    x = normal_values()
+
+    def check(result: Any, theirs: Any, peer: str) -> None:
+        ours, other = result.dequantize(), call("dequantize_row_mxfp4", theirs, x.size, np.float32)
+        np.testing.assert_array_equal(abs(ours - x), abs(other - x), err_msg=peer)
+
+    return Contest(
+        ours=lambda: fb.block_quantize(x, "mxfp4"),
+        peers={"ggml": partial(ggml_bytes, "mxfp4", x)},
+        check=check,
+        bytes_moved=x.nbytes + x.size,
+        differences=["ggml's MXFP4 rounds a tie toward zero, not to even, and gives no -0."],
+    )
+
+
 def jobs() -> Iterator[Job]:
     if not LIBRARY:
-        print("The GGUF jobs are left out: set GGML_LIBRARY to libggml-base.", file=sys.stderr)
+        advice = "install micromamba, or set GGML_LIBRARY to libggml-base"
+        print(f"The GGUF jobs are left out: {advice}.", file=sys.stderr)
         return
     for name in ["f16", "bf16", *BLOCK_TYPES]:
         yield Job(f"GGUF {name.upper()} decode", partial(prepare_decoding, name), target=1)
     for name in ["q8_0", "q4_0"]:
         yield Job(f"GGUF {name.upper()} cast", partial(prepare_cast, name), target=5)
+    yield Job("GGUF MXFP4 cast", prepare_mxfp4)
+    for name, fmt in [("f16", "fp16"), ("bf16", "bf16")]:
+        yield Job(f"GGUF {name.upper()} cast", partial(prepare_encoding, name, fmt), target=1)

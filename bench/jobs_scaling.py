@@ -54,13 +54,17 @@ def odd_product() -> Contest:
     )
 
 
-def odd_cast(cast: Callable[[Any], Any]) -> Contest:
-    odd = normal_values(1021, 1003)
-    even = np.pad(odd, [(0, 3), (0, 21)])
+def codes_in_blocks(fmt: str, x: Any) -> Any:
+    return fb.block_quantize(x, fmt).codes
+
+
+def odd_cast(cast: Callable[[Any], Any], rows: int = 1021, columns: int = 1003) -> Contest:
+    odd = normal_values(rows, columns)
+    even = np.pad(odd, [(0, -rows % 32), (0, -columns % 32)])
     return Contest(
         ours=lambda: cast(odd),
         peers={"round shape": lambda: cast(even)},
-        check=lambda ours, padded, _: np.testing.assert_array_equal(ours, padded[:1021, :1003]),
+        check=lambda ours, padded, _: np.testing.assert_array_equal(ours, padded[:rows, :columns]),
         peer_share={"round shape": even.size / odd.size},
     )
 
@@ -72,5 +76,8 @@ def jobs() -> Iterator[Job]:
     yield Job("Encode E4M3, 400 Mi elements", ten_times, 10 / 11)
     yield Job("Odd shape, product", odd_product, 0.85)
     yield Job("Odd shape, encode", partial(odd_cast, lambda x: fb.encode(x, "e4m3fn")), 0.85)
-    mxfp4 = partial(odd_cast, lambda x: fb.block_quantize(x, "mxfp4").codes)
-    yield Job("Odd shape, MXFP4", mxfp4, 0.85)
+    for name, fmt in (("MXFP4", "mxfp4"), ("NVFP4", "nvfp4"), ("INT4 groups", "int4,group=128")):
+        yield Job(f"Odd shape, {name}", partial(odd_cast, partial(codes_in_blocks, fmt)), 0.85)
+    rounded = partial(fb.quantize, fmt="mxfp4")
+    yield Job("Odd shape, quantize to MXFP4", partial(odd_cast, rounded), 0.85)
+    yield Job("Rows of 56, quantize to MXFP4", partial(odd_cast, rounded, 16384, 56), 0.85)

@@ -10,12 +10,22 @@ from pathlib import Path
 
 import numpy as np
 import threadpoolctl
-from job import Contest
+from job import Contest, Run
 from timing import best_times
 
 import fewbits as fb
 
-PEERS = ("numpy", "torch", "torchao", "ml_dtypes", "gfloat", "apytypes", "onnxruntime", "mmasim")
+PEERS = (
+    "numpy",
+    "torch",
+    "torchao",
+    "ml_dtypes",
+    "gfloat",
+    "apytypes",
+    "onnxruntime",
+    "mmasim",
+    "numkong",
+)
 FMA_PEAK = Path(__file__).resolve().parents[1] / "build" / "dev" / "fma_peak"
 
 
@@ -24,18 +34,18 @@ def fma_per_second() -> float:
     return float(subprocess.run([FMA_PEAK], check=True, capture_output=True, text=True).stdout)
 
 
-def copy_seconds(bytes_moved: int) -> float:
-    """The time of a copy that reads and writes as many bytes in all."""
+def copy_of(bytes_moved: int) -> Run:
+    """A copy that reads and writes as many bytes in all."""
     source = np.ones(bytes_moved // 2, np.uint8)
     target = source.copy()
-    return best_times([lambda: np.copyto(target, source)], 0.1)[0]
+    return lambda: np.copyto(target, source)
 
 
 def share_of_limit(contest: Contest, seconds: float) -> str:
     if contest.multiply_adds:
         return f"{contest.multiply_adds / seconds / fma_per_second():.0%} of FMA peak"
     if contest.bytes_moved:
-        return f"{copy_seconds(contest.bytes_moved) / seconds:.0%} of a copy"
+        return f"{best_times([copy_of(contest.bytes_moved)], 0.1)[0] / seconds:.0%} of a copy"
     return ""
 
 

@@ -19,8 +19,8 @@ for sleef in Path(sys.base_prefix, "lib").glob("libsleef.so"):
     ctypes.CDLL(sleef, ctypes.RTLD_GLOBAL)
     os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
-from job import Contest, Job  # noqa: E402
-from machine import describe_machine, share_of_limit  # noqa: E402
+from job import COPY, Contest, Job  # noqa: E402
+from machine import copy_of, describe_machine, share_of_limit  # noqa: E402
 from timing import best_times, time_text  # noqa: E402
 
 COLUMNS = ("Job", "fewbits", "Peer", "Peer's time", "Ratio", "Target", "Of the limit")
@@ -37,15 +37,19 @@ def check_outputs(contest: Contest) -> None:
         contest.check(ours, peer(), name)
 
 
-def table_rows(job: Job, seconds: float, every_peer: bool) -> Iterator[tuple[str, ...]]:
-    contest = job.prepare()
-    check_outputs(contest)
-    ours, *times = best_times([contest.ours, *contest.peers.values()], seconds)
+def table_rows(
+    job: Job, contest: Contest, seconds: float, every_peer: bool
+) -> Iterator[tuple[str, ...]]:
+    calls = dict(contest.peers)
+    if job.target_peer == COPY:
+        calls[COPY] = copy_of(contest.bytes_moved)
+    ours, *times = best_times([contest.ours, *calls.values()], seconds)
     shares = contest.peer_share or {}
-    peers = {name: t / shares.get(name, 1) for name, t in zip(contest.peers, times, strict=True)}
-    ranked = sorted(peers, key=peers.__getitem__)
+    peers = {name: t / shares.get(name, 1) for name, t in zip(calls, times, strict=True)}
+    ranked = sorted(peers, key=lambda name: (name == COPY, peers[name]))
     judged = job.target_peer or ranked[0]
-    lead, limit = (job.name, time_text(ours)), share_of_limit(contest, ours)
+    lead = (job.name, time_text(ours))
+    limit = "" if judged == COPY else share_of_limit(contest, ours)
     for name in ranked:
         if not (every_peer or name in (judged, ranked[0])):
             continue
@@ -60,7 +64,7 @@ def table_rows(job: Job, seconds: float, every_peer: bool) -> Iterator[tuple[str
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the jobs whose name has one of these")
-    parser.add_argument("--seconds", type=float, default=2, help="time to spend on each job")
+    parser.add_argument("--seconds", type=float, default=1, help="time to spend on each job")
     parser.add_argument("--every-peer", action="store_true", help="show the slower peers too")
     options = parser.parse_args()
 
@@ -69,10 +73,17 @@ def main() -> int:
     if not jobs:
         parser.error("no job has such a name")
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
+    differences: dict[str, None] = {}
     for job in jobs:
-        for row in table_rows(job, options.seconds, options.every_peer):
+        contest = job.prepare()
+        check_outputs(contest)
+        differences |= dict.fromkeys(contest.differences)
+        for row in table_rows(job, contest, options.seconds, options.every_peer):
             print(f"| {' | '.join(row)} |", flush=True)
+        del contest  # The next one may need the memory.
     print(f"\n{describe_machine()}")
+    if differences:
+        print("\nWhere a peer's arithmetic differs from ours:\n", *differences, sep="\n- ")
     return 0
 
 

@@ -14,6 +14,8 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "dlpack.hpp"
+#include "memo.hpp"
+#include "number_types.hpp"
 
 namespace fewbits::python {
 namespace {
@@ -70,16 +72,26 @@ std::pair<nb::object, ElementType> unwrap_dlpack(nb::handle object, const char* 
   return {is_boolean ? array.attr("view")("bool") : array, type};
 }
 
+/// The dtypes of ml_dtypes that have been met.
+Memo<ElementType> coded_dtypes;
+
+nb::handle dtype_of(nb::handle array) {
+  return reinterpret_cast<PyObject*>(PyArray_DESCR(as_numpy(array)));
+}
+
 /// A NumPy array over the object's elements, and what they are.
 std::pair<nb::object, ElementType> unwrap(nb::handle object, const char* name, bool for_writing) {
   if (PyArray_CheckExact(object.ptr())) {
     if (const auto type = element_type(object)) return {nb::borrow(object), *type};
+    if (const auto* type = coded_dtypes.find(dtype_of(object))) return {nb::borrow(object), *type};
   }
   const nb::object pair = call_interop("as_array", {object, nb::str(name), nb::bool_(for_writing)});
   const nb::object array = pair[0];
   if (!PyArray_Check(array.ptr())) return unwrap_dlpack(array, name);
   if (!pair[1].is_none()) {
-    return {array, ElementType::coded(Format::parse(nb::cast<std::string>(pair[1])))};
+    const ElementType type = ElementType::coded(remembered_type(pair[1], name).format);
+    if (array.is(object)) coded_dtypes.remember(dtype_of(array), type);
+    return {array, type};
   }
   const auto type = element_type(array);
   if (!type) {
@@ -91,16 +103,26 @@ std::pair<nb::object, ElementType> unwrap(nb::handle object, const char* name, b
   return {array, *type};
 }
 
+[[gnu::noinline]] PyArray_Descr* new_coded_descriptor(const ElementType& type) {
+  // These are never given back. The GIL guards the list.
+  static std::vector<std::pair<ElementType, nb::handle>> met;
+  auto found = std::ranges::find(met, type, &std::pair<ElementType, nb::handle>::first);
+  if (found == met.end()) {
+    const nb::handle dtype = call_interop("ml_dtype", {nb::cast(type.to_string())}).release();
+    found = met.emplace(met.end(), type, dtype);
+  }
+  return reinterpret_cast<PyArray_Descr*>(found->second.inc_ref().ptr());
+}
+
 PyArray_Descr* new_descriptor(const ElementType& type) {
   for (const auto& [number, known] : kNumpyTypes) {
     if (known == type) return PyArray_DescrFromType(number);
   }
-  nb::object dtype = call_interop("ml_dtype", {nb::cast(type.to_string())});
-  return reinterpret_cast<PyArray_Descr*>(dtype.release().ptr());
+  return new_coded_descriptor(type);
 }
 
-nb::object make_array(const ElementType& type, const Shape& shape, const npy_intp* strides,
-                      void* data, int flags) {
+nb::object make_array(const ElementType& type, std::span<const std::size_t> shape,
+                      const npy_intp* strides, void* data, int flags) {
   static_assert(sizeof(npy_intp) == sizeof(std::size_t));
   PyObject* array = PyArray_NewFromDescr(
       &PyArray_Type, new_descriptor(type), static_cast<int>(shape.size()),
@@ -137,6 +159,25 @@ Output new_array(const ElementType& type, const Shape& shape) {
   nb::object array = make_array(type, shape, nullptr, nullptr, 0);
   MutableView view(PyArray_DATA(as_numpy(array)), type, shape);
   return {{std::move(array)}, std::move(view)};
+}
+
+PlainArray plain_array(nb::handle object) {
+  if (!PyArray_CheckExact(object.ptr())) return {};
+  PyArrayObject* array = as_numpy(object);
+  const int number = PyArray_TYPE(array);
+  if (!PyArray_ISCARRAY_RO(array) || number >= NPY_LONGDOUBLE) return {};
+  PlainArray plain{PyArray_DESCR(array)->kind, static_cast<std::size_t>(PyArray_ITEMSIZE(array)), 1,
+                   PyArray_DATA(array)};
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) plain.size *= PyArray_DIM(array, axis);
+  return plain;
+}
+
+nb::object new_array_like(nb::handle array, const ElementType& type, void*& data) {
+  const std::span shape(reinterpret_cast<const std::size_t*>(PyArray_DIMS(as_numpy(array))),
+                        PyArray_NDIM(as_numpy(array)));
+  nb::object made = make_array(type, shape, nullptr, nullptr, 0);
+  data = PyArray_DATA(as_numpy(made));
+  return made;
 }
 
 Output output(nb::handle out) {

@@ -41,6 +41,18 @@ Tensor shared_input(nb::handle object, const char* name);
 /// An uninitialised NumPy array. A float format that NumPy lacks needs ml_dtypes.
 Output new_array(const ElementType& type, const Shape& shape);
 
+/// The elements of a NumPy array that are aligned, in C order and in native byte order.
+struct PlainArray {
+  char kind = 0;  ///< NumPy's letter, such as 'f' or 'u'. 0 for any other object or type.
+  std::size_t bytes = 0;
+  std::size_t size = 0;
+  const void* data = nullptr;
+};
+PlainArray plain_array(nb::handle object);
+
+/// `new_array` in the shape of a NumPy array. Sets `data` to its elements.
+nb::object new_array_like(nb::handle array, const ElementType& type, void*& data);
+
 /// The caller's `out=` array. The library checks its shape and type.
 Output output(nb::handle out);
 

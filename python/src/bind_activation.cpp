@@ -23,7 +23,7 @@ Activation gelu_form(std::string_view approximate) {
 NdArray plain(const ArrayLike& x, Activation activation, const NdArray& out) {
   const Input values = input(x.object, "x");
   const Output result = output_or_new(out.object, ElementType::of<float>(), values.view.shape);
-  without_gil([&] { activate(values.view, result.view, activation); });
+  without_gil([&] { activate(values.view, result.view, activation); }, result.view.size());
   return result.array;
 }
 
@@ -45,7 +45,8 @@ NdArray gated(const ArrayLike& x, const ArrayLike& other, Activation activation,
   const Output result =
       output_or_new(out.object, ElementType::of<float>(),
                     detail::broadcast_shapes(views.first.shape, views.second.shape));
-  without_gil([&] { activate_gated(views.first, views.second, result.view, activation); });
+  without_gil([&] { activate_gated(views.first, views.second, result.view, activation); },
+              result.view.size());
   return result.array;
 }
 

@@ -6,6 +6,7 @@
 #include "number_types.hpp"
 #include "place.hpp"
 #include "rounding.hpp"
+#include "short_casts.hpp"
 
 namespace fewbits::python {
 namespace {
@@ -13,6 +14,11 @@ namespace {
 template <bool Encodes>
 NdArray cast(const ArrayLike& x, const NumberTypeLike& fmt, const ArrayLike& scale,
              const RoundingLike& rounding, const OverflowLike& overflow, const NdArray& out) {
+  if (out.is_none()) {
+    nb::object result = cast_short_array(Encodes, x.object, fmt.object, scale.object,
+                                         rounding.object, overflow.object);
+    if (result) return {std::move(result)};
+  }
   Place place{{"x", x.object}, {"scale", scale.object}, {"out", out.object}};
   const Input values = place.input(x.object, "x");
   const NumberType type = number_type(fmt.object, "fmt");
@@ -23,21 +29,26 @@ NdArray cast(const ArrayLike& x, const NumberTypeLike& fmt, const ArrayLike& sca
       values.view.type == ElementType::of<double>() ? values.view.type : ElementType::of<float>();
   const Output result = place.output_or_new(
       out.object, Encodes ? ElementType::codes_of(type.format) : real, values.view.shape);
-  place.run(Encodes ? &encode : &quantize, Encodes ? &CudaBackEnd::encode : &CudaBackEnd::quantize,
-            values.view, result.view, type, options);
+  place.run_on_elements(Encodes ? &encode : &quantize,
+                        Encodes ? &CudaBackEnd::encode : &CudaBackEnd::quantize, values.view,
+                        result.view, type, options);
   return result.array;
 }
 
 NdArray decode_codes(const ArrayLike& codes, const NumberTypeLike& fmt, const ArrayLike& scale,
                      const NumberTypeLike& dtype, const NdArray& out) {
+  const ElementType real = float_type(dtype);
+  if (out.is_none() && real == ElementType::of<float>()) {
+    nb::object result = decode_short_array(codes.object, fmt.object, scale.object);
+    if (result) return {std::move(result)};
+  }
   Place place{{"codes", codes.object}, {"scale", scale.object}, {"out", out.object}};
   const Input source = place.input(codes.object, "codes");
   const NumberType type = number_type(fmt.object, "fmt");
   const DecodeOptions options{.scale = place.scale(scale.object)};
-  const ElementType real = float_type(dtype);
   const Output result = place.output_or_new(out.object, real, source.view.shape);
   require_dtype(real, result);
-  place.run(&decode, &CudaBackEnd::decode, source.view, result.view, type, options);
+  place.run_on_elements(&decode, &CudaBackEnd::decode, source.view, result.view, type, options);
   return result.array;
 }
 

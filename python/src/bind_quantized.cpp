@@ -66,7 +66,7 @@ void construct_quantized(Quantized* self, const ArrayLike& codes, const NumberTy
 NdArray dequantize(const Quantized& self, const NumberTypeLike& dtype, const NdArray& out) {
   const Output result = output_or_new(out.object, float_type(dtype), self.shape());
   require_dtype(float_type(dtype), result);
-  without_gil([&] { self.dequantize(result.view); });
+  without_gil([&] { self.dequantize(result.view); }, result.view.size());
   return result.array;
 }
 
@@ -183,7 +183,8 @@ nb::typed<nb::object, Quantized> quantize_blocks(const ArrayLike& x, const Numbe
     return Place::to_python(
         place.run_on_gpu(&CudaBackEnd::block_quantize, values.view, type, options));
   }
-  return nb::cast(without_gil([&] { return block_quantize(values.view, type, options); }));
+  return nb::cast(
+      without_gil([&] { return block_quantize(values.view, type, options); }, values.view.size()));
 }
 
 using Axes = std::optional<std::variant<int, std::vector<int>>>;
@@ -225,7 +226,7 @@ std::tuple<std::size_t, std::size_t, double, double> cast_damage(const ArrayLike
 NdArray pack_codes(const ArrayLike& codes, const NumberTypeLike& fmt) {
   const Input source = input(codes.object, "codes");
   const Format format = number_type(fmt.object, "fmt").format;
-  return to_numpy(without_gil([&] { return pack(source.view, format); }));
+  return to_numpy(without_gil([&] { return pack(source.view, format); }, source.view.size()));
 }
 
 NdArray unpack_codes(const ArrayLike& packed, const NumberTypeLike& fmt, std::int64_t count) {

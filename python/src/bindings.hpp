@@ -32,7 +32,8 @@ template <class Text>
 struct nanobind::detail::type_caster<fewbits::python::Annotated<Text>> {
   NB_TYPE_CASTER(fewbits::python::Annotated<Text>, Text::text)
 
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+  NB_INLINE bool from_python(handle source, uint32_t /*flags*/,
+                             cleanup_list* /*cleanup*/) noexcept {
     value.object = borrow(source);
     return true;
   }

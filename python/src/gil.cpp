@@ -64,7 +64,8 @@ void follow_the_interpreter() {
   Py_AtExit(&stop_all_calls);
 }
 
-void run_without_gil(const std::function<void()>& work) {
+void run_without_gil(const std::function<void()>& work, std::size_t elements) {
+  if (elements <= kBriefElements && detail::Watch::current() == nullptr) return work();
   detail::Watch watch(&should_stop);
   std::exception_ptr error;
   ++calls_at_work;
@@ -102,8 +103,10 @@ nanobind::object call_python(nanobind::handle function,
 
 nanobind::object call_interop(const char* function,
                               std::initializer_list<nanobind::handle> arguments) {
-  return call_python(nanobind::getattr(nanobind::module_::import_("fewbits._interop"), function),
-                     arguments);
+  // No static's guard may be held while an import hands over the GIL.
+  static nanobind::handle interop;
+  if (!interop) interop = nanobind::module_::import_("fewbits._interop").release();
+  return call_python(nanobind::getattr(interop, function), arguments);
 }
 
 }  // namespace fewbits::python

@@ -5,6 +5,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <cstdint>
 #include <functional>
 #include <initializer_list>
 #include <optional>
@@ -15,18 +16,22 @@ namespace fewbits::python {
 /// Call once, when the module is imported.
 void follow_the_interpreter();
 
-void run_without_gil(const std::function<void()>& work);
+/// For element-wise work on so few, handing over the GIL costs more than other threads would gain.
+inline constexpr std::size_t kBriefElements = 4096;
+
+void run_without_gil(const std::function<void()>& work, std::size_t elements);
 
 /// Runs `work` with the GIL released. If a signal's handler raises meanwhile, as Ctrl-C's does, the
 /// work stops at its next `detail::check_interrupt`, and that exception is raised.
+/// Element-wise work may give its `elements`, and keeps the GIL if they are few.
 template <class Work>
-auto without_gil(const Work& work) {
+auto without_gil(const Work& work, std::size_t elements = SIZE_MAX) {
   using Result = std::invoke_result_t<const Work&>;
   if constexpr (std::is_void_v<Result>) {
-    run_without_gil(std::cref(work));
+    run_without_gil(std::cref(work), elements);
   } else {
     std::optional<Result> result;
-    run_without_gil([&] { result.emplace(work()); });
+    run_without_gil([&] { result.emplace(work()); }, elements);
     return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access): or it has thrown.
   }
 }

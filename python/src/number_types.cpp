@@ -6,20 +6,24 @@
 #include <map>
 
 #include "format/names.hpp"
+#include "memo.hpp"
 
 namespace fewbits::python {
 
 std::string type_text(nb::handle object, const char* name) {
   if (nb::isinstance<Format>(object)) return nb::cast<const Format&>(object).to_string();
+  if (std::string text; nb::try_cast(object, text)) return text;
   return nb::cast<std::string>(call_interop("type_text", {object, nb::str(name)}));
 }
 
-NumberType number_type(nb::handle object, const char* name) {
+namespace {
+
+NumberType parsed_type(nb::handle object, const char* name) {
   if (nb::isinstance<Format>(object)) return nb::cast<const Format&>(object);
   std::string_view text;
   if (!nb::try_cast(object, text)) return NumberType::parse(type_text(object, name));
 
-  // Parsing costs more than a small cast. The GIL guards the table.
+  // For a text that is made anew for each call. The GIL guards the table.
   constexpr std::size_t kMostRemembered = 256;
   static std::map<std::string, NumberType, std::less<>> seen;
   if (const auto found = seen.find(text); found != seen.end()) return found->second;
@@ -27,10 +31,25 @@ NumberType number_type(nb::handle object, const char* name) {
   return seen.emplace(text, NumberType::parse(text)).first->second;
 }
 
+// Parsing costs more than a small cast.
+Memo<NumberType> number_types;
+Memo<ElementType> float_types;
+
+}  // namespace
+
+[[gnu::noinline]] const NumberType& remembered_type(nb::handle object, const char* name) {
+  const NumberType* known = number_types.find(object);
+  return known != nullptr ? *known : number_types.remember(object, parsed_type(object, name));
+}
+
+NumberType number_type(nb::handle object, const char* name) {
+  return remembered_type(object, name);
+}
+
 ElementType float_type(const NumberTypeLike& dtype) {
-  std::string_view text;
-  if (nb::try_cast(dtype.object, text) && text == "float32") return ElementType::of<float>();
-  return detail::parse_float_type(type_text(dtype.object, "dtype"));
+  if (const ElementType* known = float_types.find(dtype.object)) return *known;
+  return float_types.remember(dtype.object,
+                              detail::parse_float_type(type_text(dtype.object, "dtype")));
 }
 
 }  // namespace fewbits::python

@@ -19,6 +19,9 @@ std::string type_text(nb::handle object, const char* name);
 /// `NumberType::parse` of `type_text`, quick for a text that was seen before.
 NumberType number_type(nb::handle object, const char* name);
 
+/// The same without a copy. It lasts until Python runs, or this is called again.
+const NumberType& remembered_type(nb::handle object, const char* name);
+
 /// The element type that a `dtype=` argument names.
 ElementType float_type(const NumberTypeLike& dtype);
 

@@ -32,11 +32,12 @@ class Place {
   /// A `rounding=` argument, with its own draws in this place.
   std::optional<Rounding> rounding(nb::handle object);
 
-  /// Calls the function for this place, without the GIL.
+  /// Calls the element-wise function for this place, as `without_gil` does.
   template <class OnHost, class OnGpu, class... Arguments>
-  void run(OnHost on_host, OnGpu on_gpu, const Arguments&... arguments) const {
-    if (is_gpu()) return run_on_gpu(on_gpu, arguments...);
-    without_gil([&] { on_host(arguments...); });
+  void run_on_elements(OnHost on_host, OnGpu on_gpu, const TensorView& source,
+                       const Arguments&... arguments) const {
+    if (is_gpu()) return run_on_gpu(on_gpu, source, arguments...);
+    without_gil([&] { on_host(source, arguments...); }, source.size());
   }
 
   // The rest is for a GPU only.

@@ -97,7 +97,7 @@ std::string representation(const OwnedStochastic& self) {
 
 }  // namespace
 
-std::optional<Rounding> rounding_of(nb::handle object) {
+[[gnu::noinline]] std::optional<Rounding> rounding_of(nb::handle object) {
   if (object.is_none()) return std::nullopt;
   if (nb::isinstance<OwnedStochastic>(object)) {
     return nb::cast<const OwnedStochastic&>(object).settings;
@@ -109,7 +109,7 @@ std::optional<Rounding> rounding_of(nb::handle object) {
   return detail::parse_rounding(text);
 }
 
-std::optional<Overflow> overflow_of(nb::handle object) {
+[[gnu::noinline]] std::optional<Overflow> overflow_of(nb::handle object) {
   if (object.is_none()) return std::nullopt;
   std::string_view text;
   if (!nb::try_cast(object, text)) fail_type("overflow must be a text such as 'saturate'", object);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "activation/definition.hpp"
+#include "cast/lanes/read_ahead.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "activation/runs.cpp"
@@ -35,6 +36,7 @@ HWY_NOINLINE void whole_vectors(const float* x, const float* other, float* out, 
       }
     }
     for (std::size_t at = first; at < end; at += kLanes) {
+      read_ahead(x + at, kLanes);
       const V next = hn::LoadU(D(), x + std::min(at + kLanes, count - kLanes));
       const Reduced next_reduced = begin_main<A>(next);
       V result = finish<A>(current, reduced, offsets + (at - first));

@@ -77,6 +77,12 @@ constexpr bool is_nearest_even(const CastPlan& plan) {
   return plan.random_bits == 0 && plan.mode == Round::nearest_even;
 }
 
+/// Whether every finite value beyond the format's range becomes its largest.
+constexpr bool saturates(const CastPlan& plan) {
+  return plan.overflow_code[0] == plan.format.max_code() &&
+         plan.overflow_code[1] == plan.format.max_code();
+}
+
 /// 2^exponent, for a double's normal exponents.
 constexpr double two_to_the(int exponent) {
   return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);

@@ -25,6 +25,11 @@ constexpr std::array<std::array<float, Format::kTableSize>, 2> kTables{{
     {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113},
 }};
 
+/// Several times as fast as std::ldexp, which shows in a short cast.
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
+
 /// The largest value is significand x 2^(exponent - bias).
 struct Largest {
   std::uint32_t significand;
@@ -104,16 +109,16 @@ double Format::max() const {
   if (is_table()) return table().back();
   if (is_integer()) return (static_cast<int>(max_code()) - zero_) * smallest_subnormal();
   const Largest largest = largest_of(*this);
-  return std::ldexp(largest.significand, largest.exponent - bias_);
+  return largest.significand * power_of_two(largest.exponent - bias_);
 }
 
-double Format::smallest_normal() const { return std::ldexp(1.0, min_exponent()); }
+double Format::smallest_normal() const { return power_of_two(min_exponent()); }
 
 double Format::smallest_subnormal() const {
   if (is_table()) return *std::ranges::upper_bound(table(), 0.0F);
-  return std::ldexp(1.0, min_exponent() - (subnormals_ ? man_ : 0));
+  return power_of_two(min_exponent() - (subnormals_ ? man_ : 0));
 }
 
-double Format::eps() const { return std::ldexp(1.0, -man_); }
+double Format::eps() const { return power_of_two(-man_); }
 
 }  // namespace fewbits

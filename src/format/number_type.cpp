@@ -127,13 +127,17 @@ std::string name_and_scale(const NumberType& type) {
 bool has_castable_levels(const NumberType& type) {
   const Shape& block = type.levels[0].block;
   const BlockFormat* named = find_block_format(type);
-  Scheme expected = named != nullptr ? named->type() : Scheme{type.format, {Level{}}};
-  expected.levels[0].block = block;
-  if (implies_zero_points(type) && type.has(Role::zero)) {
-    expected.levels.push_back({Role::zero, block, type.format});
-  }
-  return expected == type && block.size() <= 2 && std::ranges::count(block, 0) == 0 &&
-         (named == nullptr || !block.empty());
+  const bool has_tensor_scale = named != nullptr && named->has_tensor_scale;
+  const bool has_zeros = implies_zero_points(type) && type.has(Role::zero);
+  const auto is = [](const Level& level, Role role, const Shape& its_block, const Format& format) {
+    return level.role == role && level.block == its_block && level.format == format;
+  };
+  return type.grouping == Grouping::tiles &&
+         type.levels.size() == (has_tensor_scale || has_zeros ? 2 : 1) &&
+         is(type.levels[0], Role::scale, block, named ? named->scale_format : Format{}) &&
+         (!has_tensor_scale || type.levels[1] == Level{}) &&
+         (!has_zeros || is(type.levels[1], Role::zero, block, type.format)) && block.size() <= 2 &&
+         std::ranges::count(block, 0) == 0 && (named == nullptr || !block.empty());
 }
 
 void require_fitting_rule(const NumberType& type) {
@@ -304,7 +308,7 @@ Shape NumberType::block_in(const Shape& shape, std::size_t axis) const {
     return block;
   }
   const Shape& own = levels[0].block;
-  block.at(axis) = has_row_scales() ? whole(shape[axis]) : own.back();
+  block.at(axis) = own.size() == 1 && own[0] == Level::kWholeAxis ? whole(shape[axis]) : own.back();
   if (own.size() == 1 || shape.size() == 1) return block;
   const std::size_t last = shape.size() - 1;
   if (axis + 1 < last) {

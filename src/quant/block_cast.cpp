@@ -18,12 +18,25 @@
 namespace fewbits::detail {
 namespace {
 
-constexpr std::size_t kSpan = 2048;      // Elements that are worked on at once.
-constexpr std::size_t kTileWidth = 512;  // Columns that are worked on side by side.
+constexpr std::size_t kSpan = BlockRows::kMostElements;  // Elements that are worked on at once.
+constexpr std::size_t kTileWidth = 512;                  // Columns that are worked on side by side.
 constexpr std::size_t kBlockGrain = std::size_t{1} << 16;
 
 template <class T>
-struct alignas(64) Span : std::array<T, kSpan> {};
+struct alignas(64) Span : std::array<T, kSpan + BlockRows::kOverreach> {};
+
+/// Turns one number per block into one per element.
+template <class T>
+void spread_over_blocks(const T* numbers, const BlockRows& rows, T* out) {
+  // A fixed length becomes a few vector stores.
+  constexpr std::size_t kPiece = BlockRows::kBlockMultiple;
+  rows.for_each_block([&](std::size_t block, std::size_t first, std::size_t count) {
+    const T number = numbers[block];
+    for (std::size_t done = 0; done < count; done += kPiece) {
+      std::fill_n(out + first + done, kPiece, number);
+    }
+  });
+}
 
 /// Turns one number per block into one per element of rows that are `width` long.
 template <class T>
@@ -58,59 +71,31 @@ class Worker {
   /// As the result of `cast_in_blocks`.
   [[nodiscard]] bool held_all() const { return held_; }
 
-  /// Blocks of consecutive elements. The last one may be short.
-  void cast_run(std::size_t first, std::size_t count, std::size_t first_block) {
-    const std::size_t length = cast_.layout.block;
+  /// Blocks of consecutive elements. Those up to `limit` are this worker's to come.
+  void cast_rows(std::size_t first, const BlockRows& rows, std::size_t first_block,
+                 std::size_t limit) {
+    const std::size_t count = rows.size();
+    const bool in_place = !rows.is_ragged() || first + count + BlockRows::kOverreach <= limit;
     const T* run = read_run(values_, first, count, buffer_.data());
-    const std::size_t whole = count / length;
-    const std::size_t rest = count - whole * length;
-    if (rest > 0) {
-      std::fill_n(work_.data(), length, T{0});
-      std::copy_n(run + whole * length, rest, work_.data());
-    }
-    for_each_side([&](Counted counted, T* maxima) {
-      block_magnitudes(run, whole, length, counted, maxima);
-      if (rest > 0) block_magnitudes(work_.data(), 1, length, counted, maxima + whole);
-    });
-    choose_scales(first_block, ceil_div(count, length));
+    if (!in_place && run != buffer_.data()) run = std::copy_n(run, count, buffer_.data()) - count;
+    for_each_side(
+        [&](Counted counted, T* maxima) { block_magnitudes(run, rows, counted, maxima); });
+    choose_scales(first_block, rows.blocks());
 
     auto* codes = static_cast<std::uint8_t*>(place_for_codes(first));
-    if (cast_.has_zero_points) spread_scales(zeros_.data(), length, count, spread_zeros_.data());
+    if (cast_.has_zero_points) spread_over_blocks(zeros_.data(), rows, spread_zeros_.data());
     if (encodes_whole_blocks<T>(cast_)) {
-      encode_nearest(run, 0, whole, codes, run + count);
-      if (rest > 0) {
-        encode_nearest(work_.data(), whole, 1, bytes_.data(), run + count);
-        std::copy_n(bytes_.data(), rest, codes + whole * length);
-      }
+      const bool direct = in_place || out_.real != nullptr;
+      encode_nearest(run, rows, direct ? codes : bytes_.data());
+      if (!direct) std::copy_n(bytes_.data(), count, codes);
     } else {
-      spread_scales(divisors_.data(), length, count, maxima_.data());
+      spread_over_blocks(divisors_.data(), rows, maxima_.data());
       encode(run, first, count, maxima_.data(), spread_zeros_.data(), codes);
     }
-    clear_void_blocks(codes, count, length);
+    clear_void_blocks(codes, rows);
     if (out_.real == nullptr) return;
-    spread_scales(scales_.data(), length, count, spread_scales_.data());
+    spread_over_blocks(scales_.data(), rows, spread_scales_.data());
     store(codes, first, count, spread_scales_.data(), spread_zeros_.data());
-  }
-
-  /// Whole rows whose last block is short, padded to whole blocks so that they go as one run. Only
-  /// for `encodes_whole_blocks`, whose codes do not depend on an element's index.
-  void cast_padded_rows(std::size_t first_row, std::size_t rows) {
-    const std::size_t length = cast_.layout.length;
-    const std::size_t block = cast_.layout.block;
-    const std::size_t padded = round_up(length, block);
-    const T* run = read_run(values_, first_row * length, rows * length, work_.data());
-    for (std::size_t row = 0; row < rows; ++row) {
-      std::fill_n(&buffer_[(row + 1) * padded - block], block, T{0});
-      std::copy_n(run + row * length, length, &buffer_[row * padded]);
-    }
-    const std::size_t blocks = rows * padded / block;
-    block_magnitudes(buffer_.data(), blocks, block, {}, maxima_.data());
-    choose_scales(first_row * padded / block, blocks);
-    encode_nearest(buffer_.data(), 0, blocks, bytes_.data(), run + rows * length);
-    clear_void_blocks(bytes_.data(), rows * padded, block);
-    for (std::size_t row = 0; row < rows; ++row) {
-      std::memcpy(out_.codes + (first_row + row) * length, &bytes_[row * padded], length);
-    }
   }
 
   /// Blocks that stand side by side in `width` columns of `rows` rows.
@@ -150,7 +135,9 @@ class Worker {
     for_each_part([&](const T* run, std::size_t at, std::size_t count) {
       auto* codes = static_cast<std::uint8_t*>(place_for_codes(at));
       encode(run, at, count, divisors_.data(), zeros_.data(), codes);
-      clear_void_blocks(codes, count, 1);
+      for (std::size_t i = 0; any_void_ && i < count; ++i) {
+        if (divisors_[i] == 0) codes[i] = 0;
+      }
       if (out_.real != nullptr) store(codes, at, count, scales_.data(), zeros_.data());
     });
   }
@@ -194,11 +181,10 @@ class Worker {
                       out_.zero_points + first_block * cast_.format.code_bytes());
   }
 
-  void encode_nearest(const T* run, std::size_t first_block, std::size_t blocks,
-                      std::uint8_t* codes, const T* upcoming) const {
+  void encode_nearest(const T* run, const BlockRows& rows, std::uint8_t* codes) const {
     if constexpr (std::is_same_v<T, float>) {
-      encode_blocks(cast_.caster.plan(), cast_.rule, run, blocks, cast_.layout.block,
-                    &divisors_[first_block], codes, upcoming);
+      encode_blocks(cast_.caster.plan(), cast_.rule, run, rows, divisors_.data(), codes,
+                    run + rows.size());
     }
   }
 
@@ -224,11 +210,11 @@ class Worker {
     return out_.codes + first * cast_.format.code_bytes();
   }
 
-  /// `length` codes in a row share a divisor.
-  void clear_void_blocks(std::uint8_t* codes, std::size_t count, std::size_t length) const {
-    for (std::size_t i = 0, block = 0; any_void_ && i < count; i += length, ++block) {
-      if (divisors_[block] == 0) std::fill_n(codes + i, std::min(length, count - i), 0);
-    }
+  void clear_void_blocks(std::uint8_t* codes, const BlockRows& rows) const {
+    if (!any_void_) return;
+    rows.for_each_block([&](std::size_t block, std::size_t first, std::size_t count) {
+      if (divisors_[block] == 0) std::fill_n(codes + first, count, 0);
+    });
   }
 
   void store(const void* codes, std::size_t first, std::size_t count, const float* scales,
@@ -259,7 +245,8 @@ class Worker {
   bool held_ = true;
 };
 
-/// Calls `work(worker, i)` for each i below `count`, on every thread.
+/// Calls `work(worker, i, end)` for each i below `count`, on every thread. The worker goes on with
+/// those below `end`.
 template <class T, class Work>
 bool run_workers(const BlockCast& cast, const TensorView& values, const BlockOutput& out,
                  std::size_t count, std::size_t elements_each, const Work& work) {
@@ -267,34 +254,32 @@ bool run_workers(const BlockCast& cast, const TensorView& values, const BlockOut
   parallel_for(count, ceil_div(kBlockGrain, elements_each),
                [&](std::size_t begin, std::size_t end) {
                  Worker<T> worker(cast, values, out);
-                 for (std::size_t i = begin; i < end; ++i) work(worker, i);
+                 for (std::size_t i = begin; i < end; ++i) work(worker, i, end);
                  if (!worker.held_all()) held = false;
                });
   return held;
 }
 
+/// A task is several short rows, or a part of a long one.
 template <class T>
-bool cast_along(const BlockCast& cast, const TensorView& values, const BlockOutput& out) {
-  BlockLayout layout = cast.layout;
-  if (layout.length % layout.block == 0) layout.length *= std::exchange(layout.outer, 1);
-  const std::size_t rows = kSpan / round_up(layout.length, layout.block);
-  if (encodes_whole_blocks<T>(cast) && out.real == nullptr && layout.outer > 1 && rows >= 2) {
-    return run_workers<T>(cast, values, out, ceil_div(layout.outer, rows), rows * layout.length,
-                          [&](Worker<T>& worker, std::size_t i) {
-                            worker.cast_padded_rows(i * rows,
-                                                    std::min(rows, layout.outer - i * rows));
-                          });
-  }
-  const std::size_t span = std::min(kSpan - kSpan % layout.block, layout.length);
-  const std::size_t runs = ceil_div(layout.length, span);
-  const std::size_t blocks = ceil_div(layout.length, layout.block);
-  return run_workers<T>(
-      cast, values, out, layout.outer * runs, span, [&](Worker<T>& worker, std::size_t i) {
-        const std::size_t row = i / runs;
-        const std::size_t column = i % runs * span;
-        worker.cast_run(row * layout.length + column, std::min(span, layout.length - column),
-                        row * blocks + column / layout.block);
-      });
+bool cast_along(const BlockCast& cast, const TensorView& values, const BlockOutput& out,
+                const BlockRows& all) {
+  const std::size_t blocks_in_row = all.blocks_in_row();
+  const std::size_t rows = std::max<std::size_t>(kSpan / (blocks_in_row * all.block), 1);
+  const std::size_t span = std::min(kSpan - kSpan % all.block, all.length);
+  const std::size_t parts = ceil_div(all.length, span);
+  const auto first_of = [&](std::size_t task) {
+    return std::min(task / parts * rows * all.length + task % parts * span, all.size());
+  };
+  return run_workers<T>(cast, values, out, ceil_div(all.rows, rows) * parts, rows * span,
+                        [&](Worker<T>& worker, std::size_t i, std::size_t end) {
+                          const std::size_t row = i / parts * rows;
+                          const std::size_t column = i % parts * span;
+                          worker.cast_rows(first_of(i),
+                                           {std::min(rows, all.rows - row),
+                                            std::min(span, all.length - column), all.block},
+                                           row * blocks_in_row + column / all.block, first_of(end));
+                        });
 }
 
 template <class T>
@@ -304,25 +289,38 @@ bool cast_across(const BlockCast& cast, const TensorView& values, const BlockOut
   const std::size_t width = std::min(round_up(kTileWidth, layout.across), layout.inner);
   const std::size_t parts = ceil_div(layout.inner, width);
   const std::size_t blocks_in_band = ceil_div(layout.inner, layout.across);
-  return run_workers<T>(
-      cast, values, out, layout.outer * bands * parts,
-      std::min(layout.block, layout.length) * width, [&](Worker<T>& worker, std::size_t i) {
-        const std::size_t band = i / parts;
-        const std::size_t column = i % parts * width;
-        const std::size_t row = band % bands * layout.block;
-        worker.cast_band((band / bands * layout.length + row) * layout.inner + column,
-                         std::min(layout.block, layout.length - row),
-                         std::min(width, layout.inner - column),
-                         band * blocks_in_band + column / layout.across);
-      });
+  return run_workers<T>(cast, values, out, layout.outer * bands * parts,
+                        std::min(layout.block, layout.length) * width,
+                        [&](Worker<T>& worker, std::size_t i, std::size_t /*end*/) {
+                          const std::size_t band = i / parts;
+                          const std::size_t column = i % parts * width;
+                          const std::size_t row = band % bands * layout.block;
+                          worker.cast_band(
+                              (band / bands * layout.length + row) * layout.inner + column,
+                              std::min(layout.block, layout.length - row),
+                              std::min(width, layout.inner - column),
+                              band * blocks_in_band + column / layout.across);
+                        });
+}
+
+/// All of a tensor as rows that the kernels take, if it can be seen so.
+std::optional<BlockRows> rows_of(const BlockLayout& layout) {
+  constexpr std::size_t kMultiple = BlockRows::kBlockMultiple;
+  const std::size_t block = std::min(layout.block, layout.length);
+  if (layout.inner != 1 || block > kSpan) return std::nullopt;
+  const std::size_t size = layout.outer * layout.length;
+  if (layout.length % block == 0) {
+    return block % kMultiple == 0 ? BlockRows{1, size, block}
+                                  : BlockRows{size / block, block, round_up(block, kMultiple)};
+  }
+  if (block % kMultiple != 0) return std::nullopt;
+  return BlockRows{layout.outer, layout.length, block};
 }
 
 template <class T>
 bool cast_as(const BlockCast& cast, const TensorView& values, const BlockOutput& out) {
-  const BlockLayout& layout = cast.layout;
-  const bool in_runs =
-      layout.inner == 1 && layout.block % kBlockMultiple == 0 && layout.block <= kSpan;
-  return in_runs ? cast_along<T>(cast, values, out) : cast_across<T>(cast, values, out);
+  const std::optional<BlockRows> rows = rows_of(cast.layout);
+  return rows ? cast_along<T>(cast, values, out, *rows) : cast_across<T>(cast, values, out);
 }
 
 BlockLayout layout_of(const Shape& shape, const Shape& block) {

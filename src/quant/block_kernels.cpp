@@ -3,8 +3,7 @@
 #include <hwy/cache_control.h>
 
 #include <algorithm>
-
-#include "quant/magnitudes.hpp"
+#include <array>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "quant/block_kernels.cpp"
@@ -14,6 +13,7 @@
 #include "core/dispatch.hpp"
 
 #if FEWBITS_VECTOR_TARGET
+#include "cast/lanes/lane_bytes-inl.hpp"
 #include "cast/lanes/lane_integers-inl.hpp"
 #include "cast/lanes/lanes-inl.hpp"
 
@@ -68,69 +68,57 @@ HWY_INLINE bool choose_vector(const BlockRule& rule, const float* maxima, std::u
   return !hn::AllFalse(L::DU{}, kept == L::word(0));
 }
 
-/// A shorter LaneCast for the elements of block formats, which saturate, have a signed zero and
-/// need no NaN. A magnitude is rounded by adding a float whose last place is the format's step
-/// there, and whose low bits hold the first code of that binade. The sum's low byte is the code.
-class ElementEncoder {
- public:
-  HWY_INLINE explicit ElementEncoder(const Format& format)
-      : largest_(L::bits_of(decode_value(format, format.max_code()))),
-        first_field_(L::word(127 + format.min_exponent())),
-        addend_per_field_(L::word((1 << 23) + (1 << format.man()))),
-        addend_base_(
-            L::word(((23 - format.man()) << 23) - ((127 + format.min_exponent()) << format.man()))),
-        sign_bit_(L::word(sign_bit(format))) {}
+/// Gives an encoder of single vectors the interface of ByteEncoder.
+template <class Encoder>
+struct FourAtATime {
+  Encoder encoder;
 
-  [[nodiscard]] HWY_INLINE L::Bits code(L::Values x) const {
-    const L::Bits magnitude = L::min(L::bits_of(hn::Abs(x)), largest_);
-    const L::Bits field = L::max(hn::ShiftRight<23>(magnitude), first_field_);
-    const L::Values addend = L::values_of(field * addend_per_field_ + addend_base_);
-    return hn::OrAnd(L::bits_of(L::values_of(magnitude) + addend), L::where_negative(L::bits_of(x)),
-                     sign_bit_);
+  HWY_INLINE explicit FourAtATime(const Format& format) : encoder(format) {}
+
+  HWY_INLINE void store(const bytes::FourVectors& x, std::uint8_t* out) const {
+    store_four_narrowed(
+        L::DU{}, {encoder.code(x[0]), encoder.code(x[1]), encoder.code(x[2]), encoder.code(x[3])},
+        out);
   }
-
- private:
-  L::Bits largest_;
-  L::Bits first_field_;
-  L::Bits addend_per_field_;
-  L::Bits addend_base_;
-  L::Bits sign_bit_;
 };
 
-/// A `Length` other than 0 is the same as `length`.
-template <class Encoder, bool Multiplies, std::size_t Length = 0>
-void encode_as(const Format& format, const BlockRule& rule, const float* values, std::size_t blocks,
-               std::size_t length, const float* divisors, std::uint8_t* codes,
-               const float* upcoming) {
-  if constexpr (Length != 0) length = Length;
+template <class Encoder, bool Multiplies>
+void encode_as(const Format& format, const float* values, const BlockRows rows,
+               const float* factors, std::uint8_t* codes, const float* upcoming) {
+  constexpr std::size_t kPiece = BlockRows::kBlockMultiple;
+  // A block's index in fixed point. It is exact as far as a row goes.
+  constexpr int kPlaces = 16;
+  const std::size_t per_piece = ((kPiece << kPlaces) + rows.block - 1) / rows.block;
+  const std::size_t blocks_in_row = rows.blocks_in_row();
   const Encoder encoder(format);
-  const bool inverts = rule.gives_powers();  // The inverse of a power of two is exact.
   const std::uintptr_t distance =
       reinterpret_cast<std::uintptr_t>(upcoming) - reinterpret_cast<std::uintptr_t>(values);
-  for (std::size_t block = 0; block < blocks; ++block) {
-    const L::Values factor =
-        hn::Set(D{}, Multiplies && inverts ? 1 / divisors[block] : divisors[block]);
-    HWY_UNROLL(2)
-    for (std::size_t done = 0; done < length; done += kBlockMultiple) {
-      // Fetches the run after this one, whose maxima would otherwise wait for memory.
-      const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(values) + distance;
-      hwy::Prefetch(reinterpret_cast<const float*>(ahead));  // NOLINT(*-int-to-ptr)
+  for (std::size_t row = 0; row < rows.rows; ++row) {
+    std::size_t index = row * blocks_in_row << kPlaces;
+    for (std::size_t i = row * rows.length; i < (row + 1) * rows.length; i += bytes::kGroup) {
+      bytes::FourVectors x;
       HWY_UNROLL(4)
-      for (std::size_t i = 0; i < kBlockMultiple; i += kLanes, values += kLanes, codes += kLanes) {
-        const L::Values x = hn::LoadU(D{}, values);
-        store_narrowed(L::DU{}, encoder.code(Multiplies ? x * factor : x / factor), codes);
+      for (std::size_t k = 0; k < x.size(); ++k) {
+        const float* from = values + i + k * kLanes;
+        if (k * kLanes % kPiece == 0) {
+          // Fetches the run after this one, whose maxima would otherwise wait for memory.
+          const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(from) + distance;
+          hwy::Prefetch(reinterpret_cast<const float*>(ahead));  // NOLINT(*-int-to-ptr)
+        }
+        const L::Values factor = hn::Set(D{}, factors[index >> kPlaces]);
+        x[k] = Multiplies ? hn::LoadU(D{}, from) * factor : hn::LoadU(D{}, from) / factor;
+        if ((k + 1) * kLanes % kPiece == 0) index += per_piece;
       }
+      encoder.store(x, codes + i);
     }
   }
 }
 
 template <bool Multiplies>
-auto block_encoder_for(const Format& format, std::size_t length) {
-  constexpr std::size_t kUsual = Multiplies ? 32 : 16;  // MX and NVFP4.
-  if (format.is_integer()) return &encode_as<IntegerEncoder<D>, Multiplies>;
-  if (format.is_table()) return &encode_as<TableEncoder<D>, Multiplies>;
-  return length == kUsual ? &encode_as<ElementEncoder, Multiplies, kUsual>
-                          : &encode_as<ElementEncoder, Multiplies>;
+auto block_encoder_for(const Format& format) {
+  if (format.is_integer()) return &encode_as<FourAtATime<IntegerEncoder<D>>, Multiplies>;
+  if (format.is_table()) return &encode_as<FourAtATime<TableEncoder<D>>, Multiplies>;
+  return &encode_as<ByteEncoder, Multiplies>;
 }
 
 }  // namespace
@@ -155,12 +143,20 @@ bool block_scales_kernel(const BlockRule& rule, const float* maxima, std::size_t
 }
 
 void encode_blocks_kernel(const CastPlan& plan, const BlockRule& rule, const float* values,
-                          std::size_t blocks, std::size_t length, const float* divisors,
-                          std::uint8_t* codes, const float* upcoming) {
+                          const BlockRows& rows, const float* divisors, std::uint8_t* codes,
+                          const float* upcoming) {
+  HWY_ALIGN std::array<float, BlockRows::kMostBlocks + kLanes> inverses;
+  if (rule.gives_powers()) {  // The inverse of a power of two is exact.
+    for (std::size_t i = 0, end = rows.blocks() + bytes::kGroup / BlockRows::kBlockMultiple;
+         i < end; i += kLanes) {
+      hn::Store(hn::Set(D{}, 1) / hn::LoadU(D{}, divisors + i), D{}, &inverses[i]);
+    }
+    divisors = inverses.data();
+  }
   const auto encode = rule.gives_powers() || rule.multiplies()
-                          ? block_encoder_for<true>(plan.format, length)
-                          : block_encoder_for<false>(plan.format, length);
-  encode(plan.format, rule, values, blocks, length, divisors, codes, upcoming);
+                          ? block_encoder_for<true>(plan.format)
+                          : block_encoder_for<false>(plan.format);
+  encode(plan.format, values, rows, divisors, codes, upcoming);
 }
 
 }  // namespace fewbits::detail::HWY_NAMESPACE
@@ -185,12 +181,13 @@ bool block_scales_definition(const BlockRule& rule, const T* maxima, std::size_t
 }
 
 void encode_blocks_definition(const CastPlan& plan, const BlockRule& rule, const float* values,
-                              std::size_t blocks, std::size_t length, const float* divisors,
-                              std::uint8_t* codes, const float* /*upcoming*/) {
-  for (std::size_t i = 0; i < blocks * length; ++i) {
-    codes[i] =
-        encode_value(plan, block_quotient(rule.multiplies(), values[i], divisors[i / length]));
-  }
+                              const BlockRows& rows, const float* divisors, std::uint8_t* codes,
+                              const float* /*upcoming*/) {
+  rows.for_each_block([&](std::size_t block, std::size_t first, std::size_t count) {
+    for (std::size_t i = first; i < first + count; ++i) {
+      codes[i] = encode_value(plan, block_quotient(rule.multiplies(), values[i], divisors[block]));
+    }
+  });
 }
 
 }  // namespace
@@ -207,10 +204,10 @@ bool choose_block_scales(const BlockRule& rule, const double* maxima, std::size_
 }
 
 void encode_blocks(const CastPlan& plan, const BlockRule& rule, const float* values,
-                   std::size_t blocks, std::size_t length, const float* divisors,
-                   std::uint8_t* codes, const float* upcoming) {
+                   const BlockRows& rows, const float* divisors, std::uint8_t* codes,
+                   const float* upcoming) {
   FEWBITS_DISPATCH(encode_blocks_kernel, &encode_blocks_definition)
-  (plan, rule, values, blocks, length, divisors, codes, upcoming);
+  (plan, rule, values, rows, divisors, codes, upcoming);
 }
 
 }  // namespace fewbits::detail

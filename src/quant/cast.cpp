@@ -186,7 +186,10 @@ void quantize(const TensorView& values, const MutableView& out, const NumberType
   if (type.hadamard != 0) return detail::quantize_rotated(values, out, type, options);
   if (type.chooses_scales()) {
     if (options.scale) detail::fail("{} chooses its own scales; remove scale", type.to_string());
-    return detail::quantize_with_chosen_scales(values, out, detail::with_options(type, options));
+    if (options.overflow) {
+      return detail::quantize_with_chosen_scales(values, out, detail::with_options(type, options));
+    }
+    return detail::quantize_with_chosen_scales(values, out, type, {.rounding = options.rounding});
   }
   detail::cast_tensor(values, out, type, options, detail::CastOutput::real_values);
 }

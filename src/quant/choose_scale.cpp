@@ -2,10 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cfloat>
 #include <cmath>
-#include <limits>
-#include <utility>
 
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
@@ -13,9 +10,9 @@
 #include "core/parallel.hpp"
 #include "core/serial.hpp"
 #include "format/names.hpp"
-#include "quant/cast_errors.hpp"
 #include "quant/magnitudes.hpp"
 #include "quant/scale_rules.hpp"
+#include "quant/scale_search.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits {
@@ -31,92 +28,6 @@ float power_to_fit(double largest, double target) {
   return static_cast<float>(two_to_the(exponent));
 }
 
-/// The scale with the least error among those tried; of equal ones, the first.
-class Search {
- public:
-  Search(const ElementRange& range, const Format& format, float start)
-      : range_(range), format_(format), best_(start) {
-    try_between(start, start, 1);
-  }
-
-  [[nodiscard]] float best() const { return best_; }
-
-  /// Tries a finer grid, `reach` to either side, around each of the `count` best scales so far.
-  void refine(std::size_t count, double reach) {
-    std::ranges::sort(tried_);
-    for (std::size_t i = 0; i < std::min(count, tried_.size()); ++i) {
-      try_between(tried_[i].second * (1 - reach), tried_[i].second * (1 + reach), 9);
-    }
-  }
-
-  /// Tries `steps` evenly spaced scales, from `high` down to just above `low`.
-  void try_between(double low, double high, int steps) {
-    std::vector<float> scales;
-    for (int i = 0; i < steps; ++i) {
-      const double scale = high - (high - low) * i / steps;
-      scales.push_back(static_cast<float>(std::clamp<double>(scale, FLT_TRUE_MIN, FLT_MAX)));
-    }
-    const std::vector<double> errors = squared_errors(range_, format_, scales);
-    for (std::size_t i = 0; i < scales.size(); ++i) {
-      tried_.emplace_back(errors[i], scales[i]);
-      if (errors[i] < least_error_) {
-        least_error_ = errors[i];
-        best_ = scales[i];
-      }
-    }
-  }
-
-  /// False once clipping alone costs as much as the best scale does: smaller ones clip even more.
-  [[nodiscard]] bool can_improve_below(double scale) const {
-    const double limit = scale * std::max(format_.max(), -format_.lowest());
-    double clipped = 0;
-    const auto exceeds = [&](double value) {
-      const double excess = std::fabs(value) - limit;
-      if (excess > 0 && std::isfinite(excess)) clipped += excess * excess;
-      return clipped >= least_error_;
-    };
-    std::array<double, kRunLength> buffer;
-    for (std::size_t done = 0; done < range_.count; done += kRunLength) {
-      const std::size_t count = std::min(kRunLength, range_.count - done);
-      const double* run = read_run(range_.values, range_.first + done, count, buffer.data());
-      if (std::any_of(run, run + count, exceeds)) return false;
-    }
-    return scale >= FLT_TRUE_MIN;
-  }
-
- private:
-  const ElementRange& range_;
-  const Format& format_;
-  std::vector<std::pair<double, float>> tried_;  ///< Error and scale.
-  float best_;
-  double least_error_ = std::numeric_limits<double>::infinity();
-};
-
-/// A scale above `fitting` has only coarser steps to offer, so the search goes down from there.
-float least_error_power(const ElementRange& range, const Format& format, float fitting) {
-  Search search(range, format, fitting);
-  for (int down = 1; search.can_improve_below(fitting * two_to_the(-down)); ++down) {
-    search.try_between(0, fitting * two_to_the(-down), 1);
-  }
-  return search.best();
-}
-
-/// The error is jagged in the scale, the more so the fewer the values. So each octave gets a grid,
-/// and the best points finer ones.
-float least_error_scale(const ElementRange& range, const Format& format, float fitting,
-                        float power) {
-  const int steps = range.count <= 4096 ? 128 : 64;
-  Search search(range, format, fitting);
-  search.try_between(power, power, 1);
-  for (int down = -1; search.can_improve_below(fitting * two_to_the(-down)); ++down) {
-    const double high = fitting * two_to_the(-down);
-    search.try_between(high / 2, high, steps);
-  }
-  search.refine(4, 1.0 / steps);
-  search.refine(1, 0.2 / steps);
-  return search.best();
-}
-
 float fitting_scale(double largest, const CastPlan& plan, bool power_of_two) {
   return power_of_two ? power_to_fit(largest, plan.format.reach())
                       : scale_to_fit(largest, plan.format.reach(), needs_strict_scale(plan));
@@ -126,8 +37,9 @@ float scale_of(const ElementRange& range, const CastPlan& plan, const ScaleOptio
   const double largest = largest_magnitude(range.values, range.first, range.count, kFiniteValues);
   const float fitting = fitting_scale(largest, plan, options.power_of_two);
   if (options.method == ScaleMethod::max || largest == 0) return fitting;
-  const float power = least_error_power(range, plan.format, fitting_scale(largest, plan, true));
-  return options.power_of_two ? power : least_error_scale(range, plan.format, fitting, power);
+  return least_error_scale(range, plan.format,
+                           {largest, fitting_scale(largest, plan, true),
+                            options.power_of_two ? std::nullopt : std::optional(fitting)});
 }
 
 /// One scale per column of a matrix, which is read row by row, as it lies.

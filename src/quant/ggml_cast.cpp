@@ -27,6 +27,8 @@ namespace fewbits::detail {
 namespace {
 
 constexpr std::size_t kGgmlBlock = 32;
+/// The kernel chooses the scales of this many elements at once, and leaves fewer to the definition.
+constexpr std::size_t kGgmlGroup = 8 * kGgmlBlock;
 constexpr std::size_t kGgmlRun = 2 * kRunLength;
 
 /// The definition. Returns the scale, which is rounded to fp16 only after the codes are chosen.
@@ -172,7 +174,8 @@ HWY_INLINE void encode_block(const float* values, float inverse, std::uint8_t* c
 template <bool IsQ4>
 void encode_run(const float* values, std::size_t blocks, std::uint8_t* codes, float* scales) {
   std::array<float, kGgmlRun / kGgmlBlock> inverses{};
-  for (std::size_t i = 0; i + kLanes <= blocks; i += kLanes) {
+  for (std::size_t done = 0; blocks >= kLanes && done < blocks; done += kLanes) {
+    const std::size_t i = std::min(done, blocks - kLanes);  // The last group may overlap.
     choose_scales<IsQ4>(values + i * kGgmlBlock, scales + i, &inverses[i]);
   }
   for (std::size_t i = 0; i < blocks; ++i, values += kGgmlBlock, codes += kGgmlBlock) {
@@ -207,6 +210,22 @@ void ggml_run_definition(bool is_q4, const float* values, std::size_t blocks, st
   }
 }
 
+/// Rows whose last block is short, by way of a copy with whole blocks.
+void encode_padded(decltype(&ggml_run_definition) encode, bool is_q4, const float* values,
+                   std::size_t rows, std::size_t length, std::uint8_t* codes, float* scales) {
+  alignas(64) std::array<float, kGgmlRun> padded;
+  alignas(64) std::array<std::uint8_t, kGgmlRun> padded_codes;
+  const std::size_t pitch = round_up(length, kGgmlBlock);
+  for (std::size_t row = 0; row < rows; ++row) {
+    std::fill_n(&padded[(row + 1) * pitch - kGgmlBlock], kGgmlBlock, 0);
+    std::copy_n(values + row * length, length, &padded[row * pitch]);
+  }
+  encode(is_q4, padded.data(), rows * pitch / kGgmlBlock, padded_codes.data(), scales);
+  for (std::size_t row = 0; row < rows; ++row) {
+    std::copy_n(&padded_codes[row * pitch], length, codes + row * length);
+  }
+}
+
 /// Blocks along the last axis. A row's last one may be short.
 void encode_ggml_rows(const TensorView& values, bool is_q4, const Tensor& codes,
                       const Tensor& scales) {
@@ -214,30 +233,41 @@ void encode_ggml_rows(const TensorView& values, bool is_q4, const Tensor& codes,
   if (size == 0) return;
   const std::size_t width = values.rank() > 0 ? values.shape.back() : 1;
   const std::size_t length = width % kGgmlBlock == 0 ? size : width;
-  const std::size_t runs = ceil_div(length, kGgmlRun);
+  const std::size_t blocks_in_row = ceil_div(length, kGgmlBlock);
+  // A task is several short rows, or a part of a long one.
+  const std::size_t most_rows = std::max<std::size_t>(kGgmlRun / kGgmlBlock / blocks_in_row, 1);
+  const std::size_t parts = ceil_div(length, kGgmlRun);
   const Caster to_half(Format::fp16());
   const auto encode = FEWBITS_DISPATCH(ggml_run_kernel, &ggml_run_definition);
-  const std::size_t grain = ceil_div(kTaskElements, std::min(length, kGgmlRun));
-  parallel_for(size / length * runs, grain, [&](std::size_t begin, std::size_t end) {
+  const std::size_t tasks = ceil_div(size / length, most_rows) * parts;
+  parallel_for(tasks, kTaskElements / kGgmlRun, [&](std::size_t begin, std::size_t end) {
     alignas(64) std::array<float, kGgmlRun> buffer;
-    alignas(64) std::array<std::uint8_t, kGgmlRun> padded;
     std::array<float, kGgmlRun / kGgmlBlock> wide;
     for (std::size_t i = begin; i < end; ++i) {
-      const std::size_t row = i / runs;
-      const std::size_t column = i % runs * kGgmlRun;
-      const std::size_t first = row * length + column;
+      const std::size_t top = i / parts * most_rows;
+      const std::size_t rows = std::min(most_rows, size / length - top);
+      const std::size_t column = i % parts * kGgmlRun;
+      const std::size_t first = top * length + column;
       const std::size_t count = std::min(kGgmlRun, length - column);
-      const std::size_t blocks = ceil_div(count, kGgmlBlock);
+      const std::size_t pitch = round_up(count, kGgmlBlock);
+      const std::size_t blocks = rows * pitch / kGgmlBlock;
+      const float* run = read_run(values, first, rows * count, buffer.data());
       auto* out = reinterpret_cast<std::uint8_t*>(codes.data) + first;
-      if (count % kGgmlBlock == 0) {
-        encode(is_q4, read_run(values, first, count, buffer.data()), blocks, out, wide.data());
+      if (pitch == count) {
+        encode(is_q4, run, blocks, out, wide.data());
+      } else if (pitch < 2 * kGgmlGroup) {
+        encode_padded(encode, is_q4, run, rows, count, out, wide.data());
       } else {
-        std::fill_n(&buffer[(blocks - 1) * kGgmlBlock], kGgmlBlock, 0);
-        load_floats(values, first, count, buffer.data());
-        encode(is_q4, buffer.data(), blocks, padded.data(), wide.data());
-        std::copy_n(padded.data(), count, out);
+        // Only the end of a long row needs padding.
+        const std::size_t head = pitch - kGgmlGroup;
+        for (std::size_t row = 0; row < rows; ++row, run += count, out += count) {
+          float* row_scales = &wide[row * pitch / kGgmlBlock];
+          encode(is_q4, run, head / kGgmlBlock, out, row_scales);
+          encode_padded(encode, is_q4, run + head, 1, count - head, out + head,
+                        row_scales + head / kGgmlBlock);
+        }
       }
-      const std::size_t block = row * ceil_div(length, kGgmlBlock) + column / kGgmlBlock;
+      const std::size_t block = top * blocks_in_row + column / kGgmlBlock;
       to_half.encode(wide.data(), blocks, scales.data + block * scales.type.bytes);
     }
   });

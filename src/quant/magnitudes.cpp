@@ -8,8 +8,10 @@
 #include <cstdint>
 #include <mutex>
 
+#include "cast/definition.hpp"
 #include "cast/runs.hpp"
 #include "core/parallel.hpp"
+#include "tensor/layout.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "quant/magnitudes.cpp"
@@ -24,7 +26,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 
-/// Each function does the whole vectors, and returns how many elements or blocks that was.
+/// `of_run` and `fold` do the whole vectors, and return how many elements that was.
 template <class T>
 struct MagnitudeKernels {
   using D = hn::ScalableTag<T>;
@@ -79,42 +81,60 @@ struct MagnitudeKernels {
     return whole;
   }
 
+  /// For each block, a vector whose largest lane is the block's. A `Block` other than 0 is its
+  /// length.
+  template <std::size_t Block, class Load>
+  static HWY_INLINE void narrow_blocks(const Load& load, const T* values, const BlockRows& rows,
+                                       Bits* narrowed) {
+    const std::size_t block = Block != 0 ? Block : rows.block;
+    const std::size_t whole = rows.length / block;
+    const std::size_t rest = rows.length % block;
+    const std::size_t last = (rest - 1) / kLanes * kLanes;
+    const auto in_row = hn::FirstN(typename L::DU{}, rest - last);
+    for (std::size_t row = rows.rows; row > 0; --row, values += rest) {
+      for (const Bits* end = narrowed + whole; narrowed < end; values += block) {
+        Bits bits = load(values);
+        for (std::size_t i = kLanes; i < block; i += kLanes) bits = L::max(bits, load(values + i));
+        *narrowed++ = bits;
+      }
+      if (rest == 0) continue;
+      Bits bits = hn::IfThenElseZero(in_row, load(values + last));
+      for (std::size_t i = 0; i < last; i += kLanes) bits = L::max(bits, load(values + i));
+      *narrowed++ = bits;
+    }
+  }
+
   /// `Blocks` blocks in one vector: each has kLanes / Blocks lanes that hold its maximum among
   /// them.
-  template <std::size_t Blocks, class Load>
-  static HWY_INLINE Bits merged(const Load& load, const T* values, std::size_t length) {
+  template <std::size_t Blocks>
+  static HWY_INLINE Bits merged(const Bits* narrowed) {
     if constexpr (Blocks == 1) {
-      Bits bits = load(values);
-      for (std::size_t i = kLanes; i < length; i += kLanes) bits = L::max(bits, load(values + i));
-      return bits;
+      return *narrowed;
     } else {
       const typename L::DU du;
-      const Bits low = merged<Blocks / 2>(load, values, length);
-      const Bits high = merged<Blocks / 2>(load, values + Blocks / 2 * length, length);
+      const Bits low = merged<Blocks / 2>(narrowed);
+      const Bits high = merged<Blocks / 2>(narrowed + Blocks / 2);
       return L::max(hn::ConcatEven(du, high, low), hn::ConcatOdd(du, high, low));
     }
   }
 
-  static std::size_t of_blocks(const T* values, std::size_t blocks, std::size_t length,
-                               Counted counted, T* maxima) {
-    const Some load(counted);
-    if (blocks < kLanes) {
-      for (std::size_t i = 0; i < blocks; ++i) {
-        maxima[i] = largest_lane(merged<1>(load, values + i * length, length));
-      }
-      return blocks;
-    }
+  static void of_blocks(const T* values, const BlockRows& rows, Counted counted, T* maxima) {
+    std::array<Bits, BlockRows::kMostBlocks> narrowed;
     // The blocks of MX and NVFP4 get loops of their own.
-    const bool every = !counted.finite_only && counted.side == Counted::Side::both;
-    for (std::size_t done = 0; done < blocks; done += kLanes) {
-      const std::size_t i = std::min(done, blocks - kLanes);  // The last group may overlap.
-      const T* first = values + i * length;
-      const Bits bits = !every || length > 32 ? merged<kLanes>(load, first, length)
-                        : length == 32        ? merged<kLanes>(Every{}, first, 32)
-                                              : merged<kLanes>(Every{}, first, 16);
-      hn::StoreU(L::values_of(bits), D{}, maxima + i);
+    if (!std::is_same_v<T, float> || counted.finite_only || counted.side != Counted::Side::both) {
+      narrow_blocks<0>(Some(counted), values, rows, narrowed.data());
+    } else if (rows.block == 16) {
+      narrow_blocks<16>(Every{}, values, rows, narrowed.data());
+    } else if (rows.block == 32) {
+      narrow_blocks<32>(Every{}, values, rows, narrowed.data());
+    } else {
+      narrow_blocks<0>(Every{}, values, rows, narrowed.data());
     }
-    return blocks;
+    const std::size_t blocks = rows.blocks();
+    for (std::size_t i = blocks; i % kLanes != 0; ++i) narrowed[i] = L::word(0);
+    for (std::size_t i = 0; i < blocks; i += kLanes) {
+      hn::StoreU(L::values_of(merged<kLanes>(&narrowed[i])), D{}, maxima + i);
+    }
   }
 };
 
@@ -156,6 +176,31 @@ double largest_in_range(const TensorView& values, std::size_t begin, std::size_t
   return largest;
 }
 
+/// The codes of fp16 and bf16 have the order of their magnitudes, so they need no decoding.
+double largest_in_halves(const TensorView& values, std::size_t begin, std::size_t end,
+                         Counted counted) {
+  const Format& format = values.type.format;
+  // A code on the wrong side, or beyond the last that counts, ends up negative.
+  const std::uint16_t flip = counted.side == Counted::Side::below_zero ? 0x8000 : 0;
+  const std::uint16_t kept = counted.side == Counted::Side::both ? INT16_MAX : UINT16_MAX;
+  const auto last = static_cast<std::int16_t>(counted.finite_only ? format.max_code() : INT16_MAX);
+  std::int16_t largest = 0;
+  for (const std::uint16_t code :
+       std::span(reinterpret_cast<const std::uint16_t*>(values.data) + begin, end - begin)) {
+    const auto magnitude = static_cast<std::int16_t>((code ^ flip) & kept);
+    largest = std::max(largest, static_cast<std::int16_t>(magnitude | (magnitude > last ? -1 : 0)));
+  }
+  return decode_value(format, static_cast<std::uint32_t>(largest));
+}
+
+template <class T>
+void block_magnitudes_definition(const T* values, const BlockRows& rows, Counted counted,
+                                 T* maxima) {
+  rows.for_each_block([&](std::size_t block, std::size_t first, std::size_t count) {
+    maxima[block] = largest_in_run(values + first, count, counted);
+  });
+}
+
 }  // namespace
 
 template <class T>
@@ -179,28 +224,25 @@ void fold_magnitudes(const T* values, std::size_t count, Counted counted, T* max
 }
 
 template <class T>
-void block_magnitudes(const T* values, std::size_t blocks, std::size_t length, Counted counted,
-                      T* maxima) {
-  const auto kernel =
-      FEWBITS_DISPATCH(MagnitudeKernels<T>::of_blocks,
-                       (&none_done<const T*, std::size_t, std::size_t, Counted, T*>));
-  for (std::size_t block = kernel(values, blocks, length, counted, maxima); block < blocks;
-       ++block) {
-    maxima[block] = largest_in_run(values + block * length, length, counted);
-  }
+void block_magnitudes(const T* values, const BlockRows& rows, Counted counted, T* maxima) {
+  FEWBITS_DISPATCH(MagnitudeKernels<T>::of_blocks, &block_magnitudes_definition<T>)
+  (values, rows, counted, maxima);
 }
 
 template float largest_in_run(const float*, std::size_t, Counted);
 template double largest_in_run(const double*, std::size_t, Counted);
 template void fold_magnitudes(const float*, std::size_t, Counted, float*);
 template void fold_magnitudes(const double*, std::size_t, Counted, double*);
-template void block_magnitudes(const float*, std::size_t, std::size_t, Counted, float*);
-template void block_magnitudes(const double*, std::size_t, std::size_t, Counted, double*);
+template void block_magnitudes(const float*, const BlockRows&, Counted, float*);
+template void block_magnitudes(const double*, const BlockRows&, Counted, double*);
 
 double largest_magnitude(const TensorView& values, std::size_t first, std::size_t count,
                          Counted counted) {
-  const auto in_range =
+  auto in_range =
       exact_in_float32(values.type) ? &largest_in_range<float> : &largest_in_range<double>;
+  const bool holds_halves = values.type == ElementType::coded(Format::bf16()) ||
+                            values.type == ElementType::coded(Format::fp16());
+  if (holds_halves && is_dense(values)) in_range = &largest_in_halves;
   std::mutex mutex;
   double largest = 0;
   parallel_for(count, 128 * kRunLength, [&](std::size_t begin, std::size_t end) {

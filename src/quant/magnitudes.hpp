@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "fewbits/tensor.hpp"
+#include "quant/block_rows.hpp"
 
 namespace fewbits::detail {
 
@@ -32,12 +33,8 @@ T largest_in_run(const T* values, std::size_t count, Counted counted);
 template <class T>
 void fold_magnitudes(const T* values, std::size_t count, Counted counted, T* maxima);
 
-/// Blocks of consecutive elements have kernels where their length is a multiple of this.
-inline constexpr std::size_t kBlockMultiple = 16;
-
-/// The largest magnitude of each of `blocks` such blocks.
+/// The largest magnitude of each block.
 template <class T>
-void block_magnitudes(const T* values, std::size_t blocks, std::size_t length, Counted counted,
-                      T* maxima);
+void block_magnitudes(const T* values, const BlockRows& rows, Counted counted, T* maxima);
 
 }  // namespace fewbits::detail

@@ -52,7 +52,7 @@ std::string_view noun_for(Role role) {
 Tensor checked_numbers(Tensor numbers, const Level& level) {
   if (level.format != Format::fp32()) {
     return checked_codes(std::move(numbers), level.format,
-                         fmt::format("{} code", noun_for(level.role)));
+                         std::string(noun_for(level.role)) + " code");
   }
   const bool divides = level.role == Role::divisor;
   const auto unusable = [&](double number) {

@@ -37,11 +37,9 @@ FEWBITS_PORTABLE float scale_to_fit(double largest, double target, bool strict =
 
 /// Whether a value that is one float32 step above the format's largest can become Inf or NaN.
 constexpr bool needs_strict_scale(const CastPlan& plan) {
-  const std::uint32_t largest = plan.format.max_code();
-  const bool saturates = plan.overflow_code[0] == largest && plan.overflow_code[1] == largest;
   const bool nearest = plan.random_bits == 0 &&
                        (plan.mode == Round::nearest_even || plan.mode == Round::nearest_away);
-  return !saturates && (!nearest || plan.format.man() > 20);
+  return !saturates(plan) && (!nearest || plan.format.man() > 20);
 }
 
 /// Everything that decides the scale of a block. Plain data: see `make_block_rule`.

@@ -9,6 +9,7 @@
 #include "fewbits/choose_scale.hpp"
 #include "fewbits/packing.hpp"
 #include "quant/chosen_scales.hpp"
+#include "quant/magnitudes.hpp"
 #include "quant/quantized_runs.hpp"
 #include "quant/scale_rules.hpp"
 #include "support/runtime.hpp"
@@ -120,6 +121,41 @@ TEST(Blocks, KernelsGiveTheBitsOfTheDefinition) {
   for (const char* type :
        {"mxfp4,group=16", "mxint8,group=48", "nvfp4,group=32", "mxfp4,group=7"}) {
     expect_definition({5, 2100}, 0, type, {.axis = 1});
+  }
+}
+
+TEST(Blocks, RaggedRowsGiveTheBitsOfTheDefinition) {
+  for (const Shape& shape : {Shape{300, 1}, {290, 7}, {70, 40}, {5, 1003}, {3, 2049}}) {
+    for (const char* type : {"mxfp4", "nvfp4", "mxint8,group=48", "mxfp8-e4m3,group=20",
+                             "mxfp4,rounding=stochastic,seed=7"}) {
+      expect_definition(shape, 0, type, {.axis = 1});
+    }
+  }
+}
+
+TEST(Blocks, RaggedRowsStayWithinTheirThread) {
+  const Shape shape{3400, 41};
+  const std::vector<float> x = awkward_values(element_count(shape), 0);
+  const Expected expected = by_definition(x, shape, "mxfp4", {.axis = 1});
+  test::for_each_thread_count([&] {
+    EXPECT_TRUE(bytes_of(block_quantize({x, shape}, "mxfp4").codes()) == expected.codes);
+  });
+}
+
+TEST(Magnitudes, OfHalvesAreThoseOfTheirValues) {
+  using Side = Counted::Side;
+  for (const Format format : {Format::fp16(), Format::bf16()}) {
+    std::vector<std::uint16_t> codes(100, 0x8001);
+    codes[3] = 0x4200;
+    codes[50] = 0xC400;
+    codes[98] = format.max_code() + 1;
+    const TensorView view(codes.data(), ElementType::coded(format), {codes.size()});
+    EXPECT_EQ(largest_magnitude(view, {}), INFINITY);
+    EXPECT_EQ(largest_magnitude(view, kFiniteValues), decode_value(format, 0x4400));
+    EXPECT_EQ(largest_magnitude(view, {true, Side::above_zero}), decode_value(format, 0x4200));
+    EXPECT_EQ(largest_magnitude(view, {false, Side::below_zero}), decode_value(format, 0x4400));
+    codes[99] = 0xFFFF;
+    EXPECT_TRUE(std::isnan(largest_magnitude(view, {})));
   }
 }
 

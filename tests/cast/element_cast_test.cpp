@@ -9,6 +9,7 @@
 #include "cast/draws/noise_definition.hpp"
 #include "cast/draws/philox.hpp"
 #include "cast/draws/stochastic_names.hpp"
+#include "cast/kernels.hpp"
 #include "fewbits/cast.hpp"
 #include "support/runtime.hpp"
 
@@ -77,6 +78,45 @@ TEST(Stochastic, SameBitsOnEveryInstructionSetAndInShards) {
   }
 }
 
+TEST(Noise, TablesGiveTheChoicesOfTheFormula) {
+  // Steep, flat and cut-off chances, with draws right at the chance and values that are exact.
+  const std::vector<Stochastic> noises{
+      {.density = Density::normal, .spread = 1e-3},
+      {.bits = 3, .density = Density::laplace, .loc = -0.2, .spread = 0.1},
+      {.density = Density::truncated_logistic, .loc = -3, .spread = 0.2, .low = -0.3, .high = 0.4},
+      {.density = Density::logit_normal, .spread = 9},
+      {.low = 0.25, .high = 0.25},
+      {.density = Density::bernoulli, .p_down = 0.3}};
+  std::vector<float> values = wave(2000);
+  for (std::size_t i = 0; i < values.size(); i += 3) values[i] = std::round(values[i] * 16) / 16;
+  const std::vector<double> doubles(values.begin(), values.end());
+  for (const Stochastic& settings : noises) {
+    const detail::ShapedNoise noise = *detail::noise_of(settings);
+    const detail::CastPlan plan = detail::make_stochastic_plan(
+        Format::e4m3fn(), settings.bits, Variant::truncate, Overflow::saturate);
+    std::vector<std::uint32_t> draws;
+    std::vector<std::uint8_t> expected;
+    for (const double value : doubles) {
+      const double fraction = detail::position_of(plan.format, std::fabs(value)).fraction;
+      const double chance = detail::shaped::chance_toward_zero(noise, fraction, fraction > 0);
+      const std::uint32_t word = detail::draw(1, draws.size());
+      const double near = chance * 0x1p32 + static_cast<std::int32_t>(word) / (1 << word % 31);
+      draws.push_back(static_cast<std::uint32_t>(std::clamp(near, 0.0, 0x1p32 - 1)));
+      expected.push_back(detail::encode_shaped(plan, noise, value, draws.back()));
+    }
+    const auto expect_same = [&]<class T>(const std::vector<T>& from) {
+      std::vector<std::uint8_t> codes(from.size());
+      detail::cast_run(plan, detail::CastRun<T>{from.data(), from.size(), detail::CastOutput::codes,
+                                                codes.data(), 1, nullptr, draws.data(), &noise});
+      EXPECT_TRUE(codes == expected);
+    };
+    for_each_isa([&] {
+      expect_same(values);
+      expect_same(doubles);
+    });
+  }
+}
+
 TEST(Stochastic, SameBitsOnEveryThreadCount) {
   const std::vector<float> values = wave(200'003);
   const auto expected = codes_of(values, "e5m2,rounding=stochastic,seed=9");
@@ -116,6 +156,88 @@ TEST(Cast, EveryLengthStaysInsideItsOutput) {
       EXPECT_EQ(std::ranges::count(codes, 0xEE), 64);
     }
   });
+}
+
+constexpr std::array kByteFormats{"e4m3fn", "e5m2",         "e4m3fnuz", "e5m2fnuz",
+                                  "e3m2",   "e2m1",         "e0m7",     "e3m4,specials=p3109",
+                                  "e6m1",   "e2m3,bias=-90"};
+
+/// Every value and tie of a format with both neighbours in T, and then what lies beyond its range.
+template <class T>
+std::vector<T> ties_of(const Format& format) {
+  std::vector<T> values;
+  T below = 0;
+  for (std::uint32_t code = 1; code <= format.max_code(); ++code) {
+    const T above = detail::decode_value(format, code);
+    for (const T point : {below, (below + above) / 2}) {
+      for (const T x : {point, std::nextafter(point, T{0}), std::nextafter(point, above)}) {
+        values.insert(values.end(), {x, -x});
+      }
+    }
+    below = above;
+  }
+  for (const T beyond : {below, below * T{1.01}, below * 2, T{3e38}, T{INFINITY}, T{NAN}}) {
+    if (std::isnan(beyond) && !format.has_nan()) continue;
+    values.insert(values.end(), 70, 0);
+    values.insert(values.end(), {beyond, -beyond});
+  }
+  values.insert(values.end(), 70, 0);
+  return values;
+}
+
+template <class T>
+void expect_bytes_of_the_definition(const Format& format) {
+  for (const double scale : {1.0, 0.3}) {
+    std::vector<T> values = ties_of<T>(format);
+    for (T& value : values) value *= static_cast<T>(scale);
+    for (const Overflow policy : {Overflow::saturate, Overflow::ieee}) {
+      const detail::CastPlan plan = detail::make_plan(format, Round::nearest_even, policy);
+      std::vector<std::uint8_t> expected;
+      for (const T value : values) {
+        expected.push_back(
+            detail::encode_value(plan, detail::scaled_down(value, static_cast<T>(scale))));
+      }
+      for_each_isa([&] {
+        EXPECT_TRUE(codes_of(values, format, {.scale = scale, .overflow = policy}) == expected);
+      });
+    }
+  }
+}
+
+TEST(Cast, BytesAreThoseOfTheDefinition) {
+  for (const char* name : kByteFormats) {
+    SCOPED_TRACE(name);
+    expect_bytes_of_the_definition<float>(Format::parse(name));
+    expect_bytes_of_the_definition<double>(Format::parse(name));
+  }
+}
+
+TEST(Decode, BytesHaveTheValuesOfTheDefinition) {
+  for (const char* name : kByteFormats) {
+    const Format format = Format::parse(name);
+    // Each byte at its own place in a run, which ends in a part of a group.
+    std::vector<std::uint8_t> codes(141, 1);
+    std::vector<float> floats(codes.size());
+    std::vector<double> doubles(codes.size());
+    for_each_isa([&] {
+      for (unsigned byte = 0; byte < 256; ++byte) {
+        const std::size_t at = byte * 7 % codes.size();
+        codes[at] = byte;
+        detail::decode_run(format, detail::DecodeRun<float>{codes.data(), codes.size(),
+                                                            floats.data(), 3.0F, nullptr});
+        detail::decode_run(format, detail::DecodeRun<double>{codes.data(), codes.size(),
+                                                             doubles.data(), 1.0, nullptr});
+        codes[at] = 1;
+        const float value = detail::decode_value(format, byte);
+        EXPECT_EQ(std::bit_cast<std::uint32_t>(floats[at]),
+                  std::bit_cast<std::uint32_t>(detail::scaled_up(value, 3.0F)))
+            << name << " " << byte;
+        EXPECT_EQ(std::bit_cast<std::uint64_t>(doubles[at]),
+                  std::bit_cast<std::uint64_t>(double{value}))
+            << name << " " << byte;
+      }
+    });
+  }
 }
 
 TEST(Cast, IgnoresTheCallersFloatFlags) {

@@ -52,6 +52,44 @@ def test_least_squared_error_against_a_plain_search(fmt, kind, count):
     assert error <= min(1.01 * best, best_power, squared_error(x, fmt, fitting))
 
 
+def search_with_exact_errors(x, fmt):
+    """The least error among the scales that docs/scales.md says are tried."""
+    info = fb.Format.parse(fmt)
+    wide, reach = x.astype(np.float64), max(info.max, -info.lowest)
+
+    def trial(scale):
+        scale = float(np.float32(scale))
+        return ((fb.quantize(x, fmt, scale=scale, overflow="saturate") - wide) ** 2).sum(), scale
+
+    def grid(low, high, steps):
+        return [trial(high - (high - low) * i / steps) for i in range(steps)]
+
+    def descend(tried, high, steps):
+        while (np.maximum(abs(wide) - high * reach, 0) ** 2).sum() < min(tried)[0]:
+            tried, high = tried + grid(high / 2, high, steps), high / 2
+        return tried
+
+    power, fitting = fb.choose_scale(x, fmt, power_of_two=True), fb.choose_scale(x, fmt)
+    steps = 128 if x.size <= 4096 else 64
+    powers = descend([trial(power)], power / 2, 1)
+    tried = descend([trial(fitting), min(powers, key=lambda t: t[0])], 2 * fitting, steps)
+    for count, side in ((4, 1 / steps), (1, 0.2 / steps)):
+        for _, centre in sorted(tried)[:count]:
+            tried += grid(centre * (1 - side), centre * (1 + side), 9)
+    return min(tried)[0], trial
+
+
+@pytest.mark.parametrize("count", [16, 1000, 30_000])
+@pytest.mark.parametrize("fmt", ["e4m3fn", "e2m1", "int8", "int4", "nf4", "fp16"])
+def test_bounds_never_cost_the_search_its_best_scale(fmt, count):
+    normal = samples("normal", count)
+    coarse = normal.astype(ml_dtypes.bfloat16).astype(np.float32)
+    for x in (normal, samples("heavy", count), coarse, np.maximum(normal, 0, dtype=np.float64)):
+        least, trial = search_with_exact_errors(x, fmt)
+        # NumPy adds the squares in another order.
+        assert trial(fb.choose_scale(x, fmt, method="mse"))[0] <= least * (1 + 1e-13)
+
+
 def test_each_row_gets_its_own_least_error():
     x = samples("heavy", 1200).reshape(300, 4)
     scales = fb.choose_scale(x, "e2m1", method="mse", axis=0)

@@ -32,6 +32,8 @@ struct ShapedNoise {
   double mass = 1;
   /// -1 mirrors a truncated density, so that its limits lie where G is small and precise.
   double direction = 1;
+
+  bool operator==(const ShapedNoise&) const = default;
 };
 
 /// Nothing for uniform noise on [0, 1]. Throws Error for settings out of range.

@@ -23,7 +23,7 @@ namespace {
 template <class T>
 struct Loops {
   std::size_t lanes;
-  decltype(&cast_vectors<ShapedDraws, T>) vectors;
+  std::size_t (*vectors)(const CastPlan&, const CastRun<T>&, std::size_t, std::size_t, bool&);
   std::size_t (*ordinary)(const CastPlan&, const CastRun<T>&, std::size_t) = nullptr;
 };
 
@@ -41,6 +41,9 @@ Loops<T> loops_of(const CastRun<T>& run) {
 template <class Lane, class T>
 Loops<T> loops_in_lanes(const CastPlan& plan, const CastRun<T>& run) {
   using General = Fixed<Lane, LaneMethod::general>;
+  if (run.noise != nullptr) {
+    return {hn::Lanes(hn::ScalableTag<Lane>{}), &cast_vectors<ShapedDraws<Lane>, T>};
+  }
   if (plan.random_bits != 0) return loops_of<PlainDraws<Lane>>(run);
   const LaneMethod method = best_casting_method<Lane>(plan);
   if (method == LaneMethod::by_addition) {
@@ -57,16 +60,19 @@ Loops<T> loops_in_lanes(const CastPlan& plan, const CastRun<T>& run) {
 
 template <class T>
 Loops<T> choose_loops(const CastPlan& plan, const CastRun<T>& run) {
-  if (run.noise != nullptr) return {hn::Lanes(ShapedDraws::D{}), &cast_vectors<ShapedDraws, T>};
-  return lanes_can_cast<T>(plan) ? loops_in_lanes<T>(plan, run) : loops_in_lanes<double>(plan, run);
+  Loops<T> loops =
+      lanes_can_cast<T>(plan) ? loops_in_lanes<T>(plan, run) : loops_in_lanes<double>(plan, run);
+  if (run.output == CastOutput::codes && lanes_encode_bytes(plan) && !needs_exact_quotients(plan)) {
+    loops.ordinary = run.scales != nullptr || run.scale != 1 ? &encode_ordinary_bytes<true, T>
+                                                             : &encode_ordinary_bytes<false, T>;
+  }
+  return loops;
 }
 
 template <class T>
 bool cast_kernel(const CastPlan& plan, const CastRun<T>& run) {
   // A tail this short costs less by the definition than as a padded vector.
   constexpr std::size_t kShortTail = 4;
-  // Special values come in company, so the full loop stays on for a while after one.
-  constexpr std::size_t kAfterSpecial = 512;
   const Loops<T> loops = choose_loops(plan, run);
   bool met_nan = false;
   std::size_t i = 0;

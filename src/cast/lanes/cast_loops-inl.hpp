@@ -7,13 +7,14 @@
 #define FEWBITS_CAST_CAST_LOOPS_INL
 #endif
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <array>
 
 #include "cast/kernels.hpp"
 #include "cast/lanes/cast_rules-inl.hpp"
+#include "cast/lanes/lane_bytes-inl.hpp"
+#include "cast/lanes/read_ahead.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
@@ -38,16 +39,28 @@ class Quotients {
         scale_(hn::Set(D{}, run.scale)),
         inverse_(hn::Set(D{}, 1 / run.scale)) {}
 
-  /// False if a quotient needs the definition.
+  template <std::size_t N>
+  HWY_INLINE void read(std::size_t i, Vectors<N>& values) const {
+    for (std::size_t k = 0; k < N; ++k) values[k] = vector(values_ + i, k);
+  }
+
+  template <std::size_t N>
+  HWY_INLINE void divide(std::size_t i, Vectors<N>& quotients) const {
+    if (multiplies_) {
+      for (std::size_t k = 0; k < N; ++k) quotients[k] = vector(values_ + i, k) * inverse_;
+    } else {
+      for (std::size_t k = 0; k < N; ++k) quotients[k] = vector(values_ + i, k) / scale_at(i, k);
+    }
+  }
+
+  /// Whichever of these the run needs. False if a quotient needs the definition.
   template <std::size_t N>
   HWY_INLINE bool load(std::size_t i, Vectors<N>& quotients) const {
-    for (std::size_t k = 0; k < N; ++k) quotients[k] = vector(values_ + i, k);
-    if (!scaled_) return true;
-    if (multiplies_) {
-      for (std::size_t k = 0; k < N; ++k) quotients[k] *= inverse_;
-    } else {
-      for (std::size_t k = 0; k < N; ++k) quotients[k] /= scale_at(i, k);
+    if (!scaled_) {
+      read(i, quotients);
+      return true;
     }
+    divide(i, quotients);
     if (!careful_) return true;
     const auto smallest = hn::Set(D{}, std::numeric_limits<T>::min());
     auto left_range = hn::FirstN(D{}, 0);
@@ -74,14 +87,6 @@ class Quotients {
  private:
   static bool has_exact_inverse(T scale) {
     return std::isnormal(scale) && std::isnormal(1 / scale) && is_power_of_two(scale);
-  }
-
-  /// Whether the rounding can depend on a quotient that is too small or too large for its lane.
-  static bool needs_exact_quotients(const CastPlan& plan) {
-    constexpr int kFarAboveUnderflow = -120;
-    const bool nearest = plan.mode == Round::nearest_even || plan.mode == Round::nearest_away;
-    return plan.random_bits != 0 || !nearest ||
-           plan.format.min_exponent() - plan.format.man() < kFarAboveUnderflow;
   }
 
   static HWY_INLINE hn::Vec<D> vector(const T* from, std::size_t k) {
@@ -111,7 +116,7 @@ std::size_t cast_vectors(const CastPlan& plan, const CastRun<T>& run, std::size_
   using DT = hn::Rebind<T, D>;
   const LaneCast<D> cast(plan);
   const Quotients<DT> quotients(plan, run, true);
-  const Rule rule{run.draws, run.noise};
+  const Rule rule(run);
   void* const out = run.out;
   const bool encodes = run.output == CastOutput::codes;
   auto nans = hn::FirstN(DT{}, 0);
@@ -135,20 +140,15 @@ template <class Rule, bool Encodes, class T>
 std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size_t i) {
   using D = typename Rule::D;
   constexpr std::size_t kLanes = hn::MaxLanes(D{});
-  // Not for fp16, which does too little arithmetic to hide the reads behind.
-  constexpr std::size_t kReadAhead = 2048 / sizeof(T);
   const LaneCast<D> cast(plan);
   const Quotients<D> quotients(plan, run, Rule::kMethod == LaneMethod::half);
-  const Rule rule{run.draws, run.noise};
+  const Rule rule(run);
   const T* const values = run.values;
   void* const out = run.out;
   const std::size_t end = run.count;
   for (std::array<hn::Vec<D>, 4> x; i + 4 * kLanes <= end; i += 4 * kLanes) {
-    if (Rule::kMethod != LaneMethod::half && i + kReadAhead + 4 * kLanes <= end) {
-      for (std::size_t k = 0; k < 4 * kLanes; k += 64 / sizeof(T)) {
-        hwy::Prefetch(values + i + kReadAhead + k);
-      }
-    }
+    // fp16 does too little arithmetic to hide the reads behind.
+    if (Rule::kMethod != LaneMethod::half) read_ahead(values + i, 4 * kLanes);
     if (!quotients.load(i, x) || !cast.template are_ordinary<Rule::kMethod>(x)) break;
     if constexpr (Encodes && Rule::kMethod == LaneMethod::half) {
       for (std::size_t k = 0; k < 4; ++k) {
@@ -164,6 +164,56 @@ std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size
       for (std::size_t k = 0; k < 4; ++k) x[k] = rule.ordinary_value(cast, x[k], i + k * kLanes);
       quotients.store(x, out, i);
     }
+  }
+  return i;
+}
+
+/// Doubles as floats that round to a byte as they do. Bits that would be lost leave a mark.
+HWY_INLINE hn::Vec<bytes::Floats> rounded_to_odd(hn::Vec<hn::ScalableTag<double>> front,
+                                                 hn::Vec<hn::ScalableTag<double>> back) {
+  using L = LaneBits<hn::ScalableTag<double>>;
+  const auto narrow = [](L::Values x) HWY_ATTR {
+    const L::Bits lost = L::word((1 << (L::kMan - LaneLayout<float>::kMan)) - 1);
+    const L::Bits bits = L::bits_of(x);
+    return hn::DemoteTo(hn::Half<bytes::Floats>{},
+                        L::values_of(hn::AndNot(lost, bits | ((bits & lost) + lost))));
+  };
+  return hn::Combine(bytes::Floats{}, narrow(back), narrow(front));
+}
+
+/// `cast_ordinary` for a plan that `lanes_encode_bytes`, and that needs no exact quotients.
+template <bool Scaled, class T>
+std::size_t encode_ordinary_bytes(const CastPlan& plan, const CastRun<T>& run, std::size_t i) {
+  using D = hn::ScalableTag<T>;
+  using L = LaneBits<bytes::Floats>;
+  const ByteEncoder encoder(plan.format);
+  const Quotients<D> quotients(plan, run, false);
+  const L::Bits limit =
+      L::bits_of(saturates(plan) ? std::numeric_limits<float>::max()
+                                 : decode_value(plan.format, plan.format.max_code()));
+  const T* const values = run.values;
+  auto* const out = static_cast<std::uint8_t*>(run.out);
+  for (const std::size_t end = run.count; i + bytes::kGroup <= end; i += bytes::kGroup) {
+    read_ahead(values + i, bytes::kGroup);
+    std::array<hn::Vec<D>, bytes::kGroup / hn::MaxLanes(D{})> read;
+    if constexpr (Scaled) {
+      quotients.divide(i, read);
+    } else {
+      quotients.read(i, read);
+    }
+    bytes::FourVectors x;
+    L::Bits most = L::word(0);
+    HWY_UNROLL(4)
+    for (std::size_t k = 0; k < x.size(); ++k) {
+      if constexpr (std::is_same_v<T, float>) {
+        x[k] = read[k];
+      } else {
+        x[k] = rounded_to_odd(read[2 * k], read[2 * k + 1]);
+      }
+      most = k == 0 ? L::bits_of(hn::Abs(x[k])) : L::max(most, L::bits_of(hn::Abs(x[k])));
+    }
+    if (!hn::AllFalse(L::DU{}, L::less(limit, most))) break;
+    encoder.store(x, out + i);
   }
   return i;
 }

@@ -11,9 +11,9 @@
 #include <hwy/highway.h>
 
 #include <array>
-#include <numbers>
 
-#include "cast/draws/noise.hpp"
+#include "cast/draws/chance_table.hpp"
+#include "cast/kernels.hpp"
 #include "cast/lanes/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -25,7 +25,8 @@ struct Fixed {
   using Cast = LaneCast<D>;
   static constexpr LaneMethod kMethod = Method;
 
-  Fixed(const std::uint32_t* /*draws*/, const ShapedNoise* /*noise*/) {}
+  template <class T>
+  explicit Fixed(const CastRun<T>& /*run*/) {}
 
   static HWY_INLINE auto encode(const Cast& cast, hn::Vec<D> x, std::size_t /*i*/) {
     return cast.template encode<Method>(x);
@@ -47,7 +48,8 @@ struct PlainDraws {
 
   const std::uint32_t* draws;
 
-  PlainDraws(const std::uint32_t* words, const ShapedNoise* /*noise*/) : draws(words) {}
+  template <class T>
+  explicit PlainDraws(const CastRun<T>& run) : draws(run.draws) {}
 
   [[nodiscard]] HWY_INLINE auto encode(const Cast& cast, hn::Vec<D> x, std::size_t i) const {
     return cast.encode(x, load_widened(DU{}, draws + i));
@@ -61,52 +63,51 @@ struct PlainDraws {
   }
 };
 
-namespace shaped {
-
-using D = hn::ScalableTag<double>;
-using L = LaneBits<D>;
-using Real = L::Values;
-using Flag = hn::Mask<D>;
-using Word = L::Bits;
-
-HWY_INLINE Real real(double value) { return hn::Set(D{}, value); }
-HWY_INLINE Word word(int value) { return L::word(value); }
-HWY_INLINE Word bits_of(Real values) { return L::bits_of(values); }
-HWY_INLINE Real values_of(Word bits) { return L::values_of(bits); }
-HWY_INLINE Real choose(Flag flag, Real yes, Real no) { return hn::IfThenElse(flag, yes, no); }
-
-#define FEWBITS_FORMULA HWY_INLINE
-#include "cast/draws/noise_formulas.inc"
-#undef FEWBITS_FORMULA
-
-struct GoesAway {
-  const ShapedNoise* noise;
-  const std::uint32_t* draws;
-
-  /// The number in [0, 1) whose binary places these are.
-  static HWY_INLINE Real below_one(Word places) {
-    return values_of(hn::Or(bits_of(real(1)), hn::ShiftRight<12>(places))) - real(1);
-  }
-
-  HWY_INLINE L::Mask operator()(Word fraction, L::Mask inexact) const {
-    const Real draw = below_one(hn::ShiftLeft<32>(load_widened(L::DU{}, draws)));
-    const Real toward_zero =
-        chance_toward_zero(*noise, below_one(fraction), hn::RebindMask(D{}, inexact));
-    return hn::RebindMask(L::DU{}, hn::Not(draw < toward_zero));
-  }
-};
-
-}  // namespace shaped
-
+/// Looks each choice up in a ChanceTable, and leaves the few that are open to the definition.
+template <class Lane>
 struct ShapedDraws {
-  using D = shaped::D;
+  using D = hn::ScalableTag<Lane>;
+  using L = LaneBits<D>;
+  using DU = typename L::DU;
+  using Bits = typename L::Bits;
+  using Word = hn::TFromD<DU>;
 
   const std::uint32_t* draws;
-  const ShapedNoise* noise;
+  const ChanceTable& table;
+
+  template <class T>
+  explicit ShapedDraws(const CastRun<T>& run)
+      : draws(run.draws), table(ChanceTable::of(*run.noise)) {}
 
   [[nodiscard]] HWY_INLINE auto encode(const LaneCast<D>& cast, hn::Vec<D> x, std::size_t i) const {
-    return cast.encode_choosing(x, shaped::GoesAway{noise, draws + i});
+    return cast.encode_choosing(x, GoesAway{draws + i, table});
   }
+
+  struct GoesAway {
+    const std::uint32_t* draws;
+    const ChanceTable& table;
+
+    HWY_INLINE typename L::Mask operator()(Bits fraction, typename L::Mask inexact) const {
+      constexpr int kWordsInRow = sizeof(ChanceTable::Row) / sizeof(Word);
+      const Bits rows =
+          hn::IfThenElse(inexact, hn::ShiftRight<L::kBits - ChanceTable::kRowBits>(fraction),
+                         L::word(ChanceTable::kExactRow));
+      const Bits limits =
+          hn::GatherIndex(DU{}, reinterpret_cast<const Word*>(table.rows()),
+                          hn::BitCast(typename L::DI{}, hn::ShiftLeft<kWordsInRow - 1>(rows)));
+      const Bits draw = hn::ShiftRight<32 - ChanceTable::kDrawBits>(load_widened(DU{}, draws));
+      const auto stays = L::less(draw, limits & L::word(0xFFFF));
+      const auto may_stay = L::less(draw, hn::ShiftRight<16>(limits));
+      if (HWY_LIKELY(hn::AllFalse(DU{}, hn::AndNot(stays, may_stay)))) return hn::Not(stays);
+
+      HWY_ALIGN std::array<Word, hn::MaxLanes(DU{})> row_of;
+      HWY_ALIGN std::array<Word, hn::MaxLanes(DU{})> lanes;
+      hn::Store(rows, DU{}, row_of.data());
+      hn::Store(hn::ShiftRight<L::kBits - 32>(fraction), DU{}, lanes.data());
+      table.decide(draws, row_of.data(), lanes.data(), lanes.size());
+      return hn::Load(DU{}, lanes.data()) != L::word(0);
+    }
+  };
 };
 
 }  // namespace fewbits::detail::HWY_NAMESPACE

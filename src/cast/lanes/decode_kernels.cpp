@@ -9,7 +9,7 @@
 #include "core/dispatch.hpp"
 
 #if FEWBITS_VECTOR_TARGET
-#include "cast/lanes/lane_decoder-inl.hpp"
+#include "cast/lanes/lane_bytes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
@@ -32,24 +32,61 @@ std::size_t decode_vectors(const Format& format, const DecodeRun<T> run) {
   return i;
 }
 
-/// The same for one-byte codes, whose loop is short enough for its branches to show.
-template <bool ScaleForEach>
-std::size_t decode_bytes(const Format& format, const DecodeRun<float> run) {
-  const hn::ScalableTag<float> d;
-  const hn::ScalableTag<std::uint32_t> du;
-  const LaneDecoder<hn::ScalableTag<float>> decoder(format);
+/// The same for one-byte codes, up to the tail or the first group with a special code.
+template <class T>
+std::size_t decode_ordinary_bytes(const Format& format, const DecodeRun<T> run) {
+  const hn::ScalableTag<T> d;
+  const ByteDecoder decoder(format);
   const auto* codes = static_cast<const std::uint8_t*>(run.codes);
+  const auto scale = hn::Set(d, run.scale);
+  const auto store = [&](hn::Vec<decltype(d)> stored, std::size_t at) HWY_ATTR {
+    hn::StoreU(stored * (run.scales != nullptr ? hn::LoadU(d, run.scales + at) : scale), d,
+               run.out + at);
+  };
   std::size_t i = 0;
-  for (; i + hn::Lanes(d) <= run.count; i += hn::Lanes(d)) {
-    const auto scale = ScaleForEach ? hn::LoadU(d, run.scales + i) : hn::Set(d, run.scale);
-    hn::StoreU(decoder.decode(load_widened(du, codes + i)) * scale, d, run.out + i);
+  for (; i + bytes::kGroup <= run.count && decoder.are_ordinary(codes + i); i += bytes::kGroup) {
+    const bytes::FourVectors stored = decoder.load(codes + i);
+    HWY_UNROLL(4)
+    for (std::size_t k = 0; k < stored.size(); ++k) {
+      if constexpr (std::is_same_v<T, float>) {
+        store(stored[k], i + k * bytes::kLanes);
+      } else {
+        const hn::Half<bytes::Floats> half;
+        store(hn::PromoteTo(d, hn::LowerHalf(half, stored[k])), i + k * bytes::kLanes);
+        store(hn::PromoteTo(d, hn::UpperHalf(half, stored[k])),
+              i + k * bytes::kLanes + hn::Lanes(d));
+      }
+    }
   }
   return i;
+}
+
+template <class T>
+std::size_t decode_bytes(const Format& format, const DecodeRun<T>& run) {
+  const auto part = [&](std::size_t first, std::size_t most) {
+    return DecodeRun<T>{static_cast<const std::uint8_t*>(run.codes) + first,
+                        std::min(most, run.count - first), run.out + first, run.scale,
+                        run.scales != nullptr ? run.scales + first : nullptr};
+  };
+  std::size_t i = 0;
+  while (run.count - i >= bytes::kGroup) {
+    i += decode_ordinary_bytes(format, part(i, run.count));
+    if (run.count - i < bytes::kGroup) break;
+    i += decode_vectors<T, LaneMethod::general>(format, part(i, kAfterSpecial));
+  }
+  if (i == run.count) return i;
+  // The last group may overlap the one before, unless that has overwritten its scales.
+  if (i > 0 && run.scales != run.out &&
+      decode_ordinary_bytes(format, part(run.count - bytes::kGroup, bytes::kGroup)) > 0) {
+    return run.count;
+  }
+  return i + decode_vectors<T, LaneMethod::general>(format, part(i, run.count));
 }
 
 }  // namespace
 
 std::size_t decode_to_doubles(const Format& format, const DecodeRun<double>& run) {
+  if (lanes_decode_bytes(format)) return decode_bytes(format, run);
   return decode_vectors<double, LaneMethod::general>(format, run);
 }
 
@@ -57,9 +94,7 @@ std::size_t decode_to_floats(const Format& format, const DecodeRun<float>& run) 
   if (!lanes_can_decode<float>(format)) {
     return decode_vectors<double, LaneMethod::general>(format, run);
   }
-  if (format.code_bytes() == 1) {
-    return (run.scales != nullptr ? decode_bytes<true> : decode_bytes<false>)(format, run);
-  }
+  if (lanes_decode_bytes(format)) return decode_bytes(format, run);
   switch (best_decoding_method<float>(format)) {
     case LaneMethod::half: return decode_vectors<float, LaneMethod::half>(format, run);
     case LaneMethod::by_shifting:

@@ -2,6 +2,7 @@
 
 // Which vector code suits a format. T, the type of a lane, is float or double.
 
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -18,6 +19,9 @@ enum class LaneMethod : std::uint8_t {
   by_shifting,  ///< The format is float32 with fewer fraction bits.
   half,         ///< The processor's own fp16 conversion.
 };
+
+/// Special values come in company, so after one a loop that takes them stays on for this many.
+inline constexpr std::size_t kAfterSpecial = 512;
 
 template <class T>
 struct LaneLayout {
@@ -69,6 +73,28 @@ constexpr LaneMethod best_casting_method(const CastPlan& plan) {
   const bool adds = format.man() > 0 && format.exp() + format.man() < LaneLayout<T>::kMan &&
                     largest_addend < LaneLayout<T>::kBias;
   return adds ? LaneMethod::by_addition : LaneMethod::general;
+}
+
+/// Whether the rounding can depend on a quotient that is too small or too large for its lane.
+constexpr bool needs_exact_quotients(const CastPlan& plan) {
+  constexpr int kFarAboveUnderflow = -120;
+  const bool nearest = plan.mode == Round::nearest_even || plan.mode == Round::nearest_away;
+  return plan.random_bits != 0 || !nearest ||
+         plan.format.min_exponent() - plan.format.man() < kFarAboveUnderflow;
+}
+
+/// Whether ByteEncoder serves the plan's finite values, as far as they do not overflow.
+constexpr bool lanes_encode_bytes(const CastPlan& plan) {
+  return plan.format.code_bytes() == 1 && lanes_can_cast<float>(plan) &&
+         best_casting_method<float>(plan) == LaneMethod::by_addition;
+}
+
+/// Whether ByteDecoder serves the format: fp16 holds its values, but for a power of two.
+constexpr bool lanes_decode_bytes(const Format& format) {
+  constexpr Format kHalf = Format::fp16();
+  return format.code_bytes() == 1 && format.is_signed() && format.subnormals() &&
+         format.exp() <= kHalf.exp() && lanes_can_decode<float>(format) &&
+         kHalf.bias() - format.bias() <= LaneLayout<float>::kBias;
 }
 
 }  // namespace fewbits::detail

@@ -38,9 +38,9 @@ class LaneCast {
         rounder_(plan),
         decoder_(plan.format),
         largest_(decoder_.finite_magnitude(L::word(plan.format.max_code()))),
-        ceiling_(saturates() ? largest_
-                             : decoder_.finite_magnitude(L::word(plan.format.max_code() + 1))),
-        ordinary_up_to_(saturates() ? L::infinity() - L::word(1) : largest_),
+        ceiling_(saturates(plan) ? largest_
+                                 : decoder_.finite_magnitude(L::word(plan.format.max_code() + 1))),
+        ordinary_up_to_(saturates(plan) ? L::infinity() - L::word(1) : largest_),
         sign_bit_(L::word(sign_bit(plan.format))),
         signed_above_(L::word(plan.format.has_negative_zero() ? -1 : 0)) {
     if (!plan.format.is_signed()) ordinary_up_to_ = L::word(-1);
@@ -162,11 +162,6 @@ class LaneCast {
       return hn::Not(hn::ShiftLeft<L::kBits - 32>(draws)) < fraction;
     }
   };
-
-  [[nodiscard]] HWY_INLINE bool saturates() const {
-    return plan_.overflow_code[0] == plan_.format.max_code() &&
-           plan_.overflow_code[1] == plan_.format.max_code();
-  }
 
   static HWY_INLINE Bits magnitude_of(Values x) { return L::bits_of(hn::Abs(x)); }
   static HWY_INLINE Bits negative(Values x) { return L::where_negative(L::bits_of(x)); }

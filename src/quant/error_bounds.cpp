@@ -1,0 +1,167 @@
+#include "quant/error_bounds.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "cast/definition.hpp"
+#include "cast/runs.hpp"
+
+namespace fewbits::detail {
+namespace {
+
+/// Formats and values within these many binades of 1, under scales that are at most that far from
+/// fitting, stay clear of float32's subnormals and of its infinity at every step.
+constexpr double kSafeRange = 0x1p40;
+constexpr double kSafeQuotient = 0x1p56;
+
+/// Covers a few roundings to float32.
+constexpr double kFloatRoundings = 0x1p-22;
+
+bool is_safe(double magnitude) { return magnitude >= 1 / kSafeRange && magnitude <= kSafeRange; }
+
+/// Only a table can lack a zero.
+double nearest_to_zero(const Format& format) {
+  if (!format.is_table()) return 0;
+  return std::fabs(std::ranges::min(format.table(), {}, [](float x) { return std::fabs(x); }));
+}
+
+std::array<std::vector<double>, 2> levels_of(const Format& format) {
+  std::array<std::vector<double>, 2> levels;
+  for (std::uint32_t code = 0; code <= code_mask(format); ++code) {
+    const double value = decode_value(format, code);
+    const bool is_cast_to = format != Format::ocp_int8() || value >= -format.max();
+    if (std::isfinite(value) && value != 0 && is_cast_to) {
+      levels[value < 0 ? 1 : 0].push_back(std::fabs(value));
+    }
+  }
+  for (std::vector<double>& side : levels) std::ranges::sort(side);
+  return levels;
+}
+
+}  // namespace
+
+ErrorBounds::ErrorBounds(const ElementRange& range, const Format& format, double largest)
+    : range_(range),
+      format_(format),
+      largest_(largest),
+      in_floats_(exact_in_float32(range.values.type)),
+      // Without subnormals a cast does not give the nearest value. With many fraction bits its
+      // error is no larger than float32's own.
+      is_bounded_(format.subnormals() && (format.is_table() || format.man() <= 16) &&
+                  is_safe(largest) && is_safe(format.max()) &&
+                  is_safe(format.smallest_subnormal())) {
+  if (!is_bounded_) return;
+  squares_ = squared_excess<float>(range, 0);
+  make_histogram();
+}
+
+void ErrorBounds::make_histogram() {
+  // Each scale costs a look at the histogram for each value of the format. In `rough_errors` that
+  // would pay for this many elements.
+  const std::size_t elements_per_code = format_.is_table() ? 24 : 96;
+  // More would not stay in the cache.
+  constexpr std::size_t kMostBins = 1 << 17;
+  constexpr int kMostBinades = 24;
+  // Wider bins, beside the format's steps, would leave too many scales in doubt.
+  constexpr int kBitsBelowStep = 6;
+  if (range_.count < elements_per_code << format_.bits() || nearest_to_zero(format_) != 0) return;
+
+  // A search seldom goes as far as to clip at half the root mean square.
+  const double least_scale =
+      std::sqrt(squares_ / static_cast<double>(range_.count)) / 2 / format_.max();
+  const double least = std::max(least_scale * format_.smallest_subnormal() / 2,
+                                largest_ * two_to_the(-kMostBinades));
+  const bool two_sides = !format_.is_floating() && format_ != Format::ocp_int8();
+  const auto binades = static_cast<std::size_t>(std::log2(largest_ / least) + 1);
+  const std::size_t bins = std::min(kMostBins, 2 * range_.count) / (two_sides ? 2 : 1);
+  const int bits = static_cast<int>(std::bit_width(bins / binades)) - 1;
+  // Evenly spaced values lie mostly two binades or more below the largest.
+  const int step_bits =
+      format_.is_floating() && format_.exp() > 0 ? format_.man() : format_.bits() - 4;
+  if (bits < std::max(step_bits, 0) + kBitsBelowStep) return;
+  histogram_.emplace(
+      range_, MagnitudeHistogram::Layout{static_cast<float>(least), static_cast<float>(largest_),
+                                         bits, two_sides});
+  levels_ = levels_of(format_);
+}
+
+bool ErrorBounds::vouches_for(double scale) const {
+  return is_bounded_ && scale * kSafeQuotient > largest_ && scale < kSafeRange * kSafeRange * 4;
+}
+
+Interval ErrorBounds::widened(Interval squares, double length) {
+  // (root ± length)^2, with one square root for both.
+  const double root = std::sqrt(squares.high);
+  return {std::max(squares.low - 2 * root * length, 0.0),
+          squares.high + (2 * root + length) * length};
+}
+
+/// A magnitude x that is rounded to zero costs x^2. Each midpoint m that it lies beyond, between
+/// values a step apart, takes 2 step (x - m) off that.
+Interval ErrorBounds::error_from_histogram(double scale) const {
+  Interval saved;
+  double misrounded = 0;
+  for (std::size_t side = 0; side < histogram_->sides(); ++side) {
+    double below = 0;
+    for (const double level : levels_[side]) {
+      const double above = in_floats_ ? static_cast<float>(level * scale) : level * scale;
+      const double step = above - below;
+      const double middle = (below + above) / 2;
+      const auto [excess, nearby] = histogram_->beyond(middle, side);
+      saved.low += 2 * step * excess.low;
+      saved.high += 2 * step * excess.high;
+      // The quotient is rounded, so a value next to a midpoint may go to the farther side.
+      misrounded += 2 * step * middle * kFloatRoundings * nearby;
+      if (middle > largest_) break;
+      below = above;
+    }
+  }
+  const double rounding = 16 * histogram_->rounding() * squares_;
+  return {squares_ - saved.high - rounding, squares_ - saved.low + misrounded + rounding};
+}
+
+std::vector<Interval> ErrorBounds::errors(std::span<const float> scales) const {
+  std::vector<Interval> bounds(scales.size(), {0, INFINITY});
+  if (!std::ranges::all_of(scales, [&](float scale) { return vouches_for(scale); })) return bounds;
+  const double length = std::sqrt(squares_);
+  if (histogram_) {
+    for (std::size_t i = 0; i < scales.size(); ++i) {
+      bounds[i] = widened(error_from_histogram(scales[i]), in_floats_ ? 0 : length * 0x1p-24);
+    }
+    return bounds;
+  }
+  const std::vector<double> rough = rough_errors(range_, format_, scales);
+  const auto count = static_cast<double>(range_.count + kSums);
+  // Squares below float32's range are lost.
+  const double per_scale = std::sqrt(count) * (nearest_to_zero(format_) * kRoughError + 0x1p-74);
+  for (std::size_t i = 0; i < scales.size(); ++i) {
+    const double error = rough[i] * scales[i] * scales[i];
+    bounds[i] = widened({error * (1 - kRoughSum), error * (1 + kRoughSum)},
+                        length * kRoughError + per_scale * scales[i]);
+  }
+  return bounds;
+}
+
+Interval ErrorBounds::excess(double limit) const {
+  if (limit >= largest_) return {};
+  const double of_largest = (largest_ - limit) * (largest_ - limit);
+  if (!histogram_ || limit * kSafeRange < largest_) return {of_largest, INFINITY};
+  // The sum is twice the integral, from the limit on, of the plain excess, which only falls.
+  constexpr double kStep = 1.0 / 128;
+  Interval sum;
+  for (std::size_t side = 0; side < histogram_->sides(); ++side) {
+    Interval here = histogram_->beyond(limit, side).excess;
+    for (double point = limit; point < largest_ * (1 + kStep); point += point * kStep) {
+      const Interval next = histogram_->beyond(point + point * kStep, side).excess;
+      sum.low += 2 * point * kStep * next.low;
+      sum.high += 2 * point * kStep * here.high;
+      here = next;
+    }
+  }
+  const double rounding = 16 * histogram_->rounding() * squares_;
+  return widened({sum.low - rounding, sum.high + rounding},
+                 in_floats_ ? 0 : std::sqrt(squares_) * 0x1p-24);
+}
+
+}  // namespace fewbits::detail

@@ -1,0 +1,200 @@
+#include "quant/scale_search.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cfloat>
+#include <cmath>
+#include <vector>
+
+#include "cast/definition.hpp"
+#include "cast/runs.hpp"
+#include "quant/error_bounds.hpp"
+#include "tensor/layout.hpp"
+
+namespace fewbits::detail {
+namespace {
+
+/// A finer grid is tried around this many scales.
+constexpr std::size_t kRefined = 4;
+
+/// The scale with the least error among those tried; of equal ones, the first.
+///
+/// Scales are compared by bounds on their errors, and by the errors themselves only where the
+/// bounds leave a choice open. So every choice is the one that the exact errors give.
+class Search {
+ public:
+  Search(const ElementRange& range, const Format& format, const ErrorBounds& bounds, double largest)
+      : range_(range),
+        format_(format),
+        bounds_(bounds),
+        largest_(largest),
+        reach_(std::max(format.max(), -format.lowest())) {
+    least_highs_.fill(INFINITY);
+  }
+
+  [[nodiscard]] float best() { return best_trial().scale; }
+
+  /// Tries a finer grid, `reach` to either side, around each of the `count` best scales so far.
+  void refine(std::size_t count, double reach) {
+    settle(count);
+    std::vector<Trial> centres(std::min(count, trials_.size()));
+    std::ranges::partial_sort_copy(trials_, centres, [](const Trial& a, const Trial& b) {
+      return std::pair(a.error.low, a.scale) < std::pair(b.error.low, b.scale);
+    });
+    std::ranges::sort(centres, {}, &Trial::scale);
+    for (const Trial& centre : centres) {
+      add_between(centre.scale * (1 - reach), centre.scale * (1 + reach), 9);
+    }
+  }
+
+  /// Adds `steps` evenly spaced scales, from `high` down to just above `low`.
+  void add_between(double low, double high, int steps) {
+    for (int i = 0; i < steps; ++i) {
+      const double wide = high - (high - low) * i / steps;
+      const auto scale = static_cast<float>(std::clamp<double>(wide, FLT_TRUE_MIN, FLT_MAX));
+      // The largest value alone may cost too much. The margin is for the rounding of its cast.
+      const double clipped = largest_ - scale * reach_ * (1 + FLT_EPSILON) - FLT_TRUE_MIN;
+      if (clipped <= 0 || clipped * clipped <= least_highs_.back()) untried_.push_back(scale);
+    }
+  }
+
+  /// False once clipping alone costs as much as the best scale does: smaller ones clip even more.
+  [[nodiscard]] bool can_improve_below(double scale) {
+    bound_untried();
+    if (scale < FLT_TRUE_MIN) return false;
+    Interval clipped = bounds_.excess(scale * reach_);
+    const double least = std::ranges::min(trials_, {}, &Trial::low).low();
+    if (clipped.low < least_highs_[0] && clipped.high >= least && clipped.low != clipped.high) {
+      const auto exact =
+          exact_in_float32(range_.values.type) ? &squared_excess<float> : &squared_excess<double>;
+      clipped.low = clipped.high = exact(range_, scale * reach_);
+    }
+    if (clipped.low >= least_highs_[0]) return false;
+    if (clipped.high < least) return true;
+    Trial& best = best_trial();
+    if (!best.is_exact()) evaluate({best.scale});
+    return clipped.low < best.error.low;
+  }
+
+ private:
+  struct Trial {
+    float scale;
+    Interval error;
+
+    [[nodiscard]] double low() const { return error.low; }
+    [[nodiscard]] bool is_exact() const { return error.low == error.high; }
+  };
+
+  /// Keeps the least few values that it is given, ascending.
+  template <std::size_t N>
+  static void keep_least(std::array<double, N>& least, double value) {
+    if (value >= least.back()) return;
+    for (double& kept : least) {
+      if (value < kept) std::swap(value, kept);
+    }
+  }
+
+  void bound_untried() {
+    if (untried_.empty()) return;
+    const std::vector<Interval> errors = bounds_.errors(untried_);
+    for (const Interval& error : errors) keep_least(least_highs_, error.high);
+    std::erase_if(trials_, [&](const Trial& trial) { return trial.low() > least_highs_.back(); });
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      if (errors[i].low <= least_highs_.back()) trials_.push_back({untried_[i], errors[i]});
+    }
+    untried_.clear();
+  }
+
+  void evaluate(const std::vector<float>& scales) {
+    const std::vector<double> errors = squared_errors(range_, format_, scales);
+    least_highs_.fill(INFINITY);
+    for (Trial& trial : trials_) {
+      const auto found = std::ranges::lower_bound(scales, trial.scale);
+      if (found != scales.end() && *found == trial.scale) {
+        trial.error.low = trial.error.high = errors[found - scales.begin()];
+      }
+      keep_least(least_highs_, trial.error.high);
+    }
+  }
+
+  /// Evaluates scales until the `count` with the least lower bounds are the `count` best.
+  void settle(std::size_t count) {
+    // With this many elements it pays to begin with the likeliest, which may rule the others out.
+    constexpr std::size_t kManyElements = 16 * kRunLength;
+    bound_untried();
+    for (std::size_t most = range_.count < kManyElements ? trials_.size() : 1;; most *= 2) {
+      std::array<double, kRefined + 1> least_lows;
+      least_lows.fill(INFINITY);
+      for (const Trial& trial : trials_) keep_least(least_lows, trial.low());
+      std::vector<Trial> open;
+      for (const Trial& trial : trials_) {
+        const bool is_in = trial.error.high < least_lows[count];
+        const bool is_out = trial.low() > least_highs_[count - 1];
+        if (!is_in && !is_out && !trial.is_exact()) open.push_back(trial);
+      }
+      if (open.empty()) return;
+      if (open.size() > most) std::ranges::sort(open, {}, &Trial::low);
+      std::vector<float> scales(std::min(open.size(), most));
+      for (std::size_t i = 0; i < scales.size(); ++i) scales[i] = open[i].scale;
+      std::ranges::sort(scales);
+      evaluate(scales);
+    }
+  }
+
+  Trial& best_trial() {
+    settle(1);
+    return *std::ranges::min_element(trials_, {}, &Trial::low);
+  }
+
+  const ElementRange& range_;
+  const Format& format_;
+  const ErrorBounds& bounds_;
+  double largest_;
+  double reach_;
+  std::vector<float> untried_;
+  std::vector<Trial> trials_;  ///< Those that may be among the kRefined best, in their order.
+  std::array<double, kRefined> least_highs_;
+};
+
+float searched_scale(const ElementRange& range, const Format& format, const SearchStart& start) {
+  const ErrorBounds bounds(range, format, start.largest);
+  // A larger power has only coarser steps to offer, so the search goes down.
+  Search powers(range, format, bounds, start.largest);
+  int down = 0;
+  do {
+    powers.add_between(0, start.power * two_to_the(-down), 1);
+  } while (powers.can_improve_below(start.power * two_to_the(-++down)));
+  if (!start.fitting) return powers.best();
+
+  // The error is jagged in the scale, the more so the fewer the values. So each octave gets a
+  // grid, and the best points finer ones.
+  const int steps = range.count <= 4096 ? 128 : 64;
+  Search search(range, format, bounds, start.largest);
+  search.add_between(0, *start.fitting, 1);
+  search.add_between(0, powers.best(), 1);
+  for (double high = 2.0 * *start.fitting; search.can_improve_below(high); high /= 2) {
+    search.add_between(high / 2, high, steps);
+  }
+  search.refine(kRefined, 1.0 / steps);
+  search.refine(1, 0.2 / steps);
+  return search.best();
+}
+
+template <class T>
+float searched_in_copy(const ElementRange& range, const Format& format, const SearchStart& start) {
+  std::vector<T> buffer(range.count);
+  const TensorView copy(read_run(range.values, range.first, range.count, buffer.data()),
+                        ElementType::of<T>(), {range.count});
+  return searched_scale({copy, 0, range.count}, format, start);
+}
+
+}  // namespace
+
+float least_error_scale(const ElementRange& range, const Format& format, const SearchStart& start) {
+  // The search reads the values several times, so it gathers or widens a few only once.
+  if (range.count > kTaskElements) return searched_scale(range, format, start);
+  return exact_in_float32(range.values.type) ? searched_in_copy<float>(range, format, start)
+                                             : searched_in_copy<double>(range, format, start);
+}
+
+}  // namespace fewbits::detail
