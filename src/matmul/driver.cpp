@@ -29,7 +29,8 @@ class Batch {
       : a_(a),
         b_(b),
         shape_(broadcast_shapes(a.batch_shape(), b.batch_shape())),
-        size_{element_count(shape_), a.matrix(0).rows, a.matrix(0).columns, b.matrix(0).columns} {
+        size_{element_count(shape_), a.matrix(0).rows, a.matrix(0).columns, b.matrix(0).columns,
+              b.matrix(0).late != nullptr} {
     if (element_count(b.batch_shape()) == 1) {
       size_.rows *= std::exchange(size_.batch, 1);
     }

@@ -7,6 +7,7 @@
 
 #include "core/parallel.hpp"
 #include "tensor/layout.hpp"
+#include "tensor/memory.hpp"
 
 #ifndef FEWBITS_MATMUL_CODE_WINDOW  // Highway includes this file once for each target.
 #define FEWBITS_MATMUL_CODE_WINDOW
@@ -98,15 +99,20 @@ void copy_window(const CodeWindow& window) {
   }
 }
 
+auto copier_for(const ElementType& type) {
+  return type.bytes == 1   ? copy_window<std::uint8_t>
+         : type.bytes == 2 ? copy_window<std::uint16_t>
+                           : copy_window<std::uint32_t>;
+}
+
+constexpr std::size_t kCodesPerTask = std::size_t{1} << 17;
+
 }  // namespace
 
 void lay_out(const TensorView& codes, const StoredMatrix& layout, std::size_t matrix_bytes,
              std::byte* out) {
-  constexpr std::size_t kCodesPerTask = std::size_t{1} << 17;
   const std::size_t bytes = codes.type.bytes;
-  const auto copy = bytes == 1   ? copy_window<std::uint8_t>
-                    : bytes == 2 ? copy_window<std::uint16_t>
-                                 : copy_window<std::uint32_t>;
+  const auto copy = copier_for(codes.type);
   const std::size_t batch_rank = codes.rank() - 2;
   const std::ptrdiff_t row_step = codes.stride(batch_rank);
   const std::ptrdiff_t column_step = codes.stride(batch_rank + 1);
@@ -135,6 +141,25 @@ void lay_out(const TensorView& codes, const StoredMatrix& layout, std::size_t ma
             static_cast<std::ptrdiff_t>(std::min(kPanelColumns, layout.columns - column)),
             out + index / windows * matrix_bytes + layout.offset(row, column),
             static_cast<std::ptrdiff_t>(layout.panel_of(column).size() * bytes)});
+    }
+  });
+}
+
+void lay_out_in_place(const Tensor& codes) {
+  const std::size_t columns = codes.shape[1];
+  const std::size_t column_bytes = codes.shape[0] * codes.type.bytes;
+  const auto copy = copier_for(codes.type);
+  const auto step = [](std::size_t count) { return static_cast<std::ptrdiff_t>(count); };
+  const std::size_t grain = ceil_div(kCodesPerTask, codes.shape[0] * kPanelColumns);
+  parallel_for(ceil_div(columns, kPanelColumns), grain, [&](std::size_t begin, std::size_t end) {
+    const Buffer<std::byte> held(std::min(kPanelColumns, columns) * column_bytes);
+    for (std::size_t first = begin * kPanelColumns; first < end * kPanelColumns;
+         first += kPanelColumns) {
+      const std::size_t width = std::min(kPanelColumns, columns - first);
+      std::byte* const panel = codes.data + first * column_bytes;
+      std::memcpy(held.data(), panel, width * column_bytes);
+      copy({held.data(), step(codes.type.bytes), step(column_bytes), step(codes.shape[0]),
+            step(width), panel, step(width * codes.type.bytes)});
     }
   });
 }

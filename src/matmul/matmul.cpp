@@ -41,6 +41,7 @@ Tensor multiply_as_given(const Operand& a, const Operand& b, const MatmulOptions
 // Vectors run along b's columns, so a tall matrix times a few columns is quicker as b.T @ a.T.
 // Every accumulator treats its two operands alike, but draws and an output's blocks go by position.
 bool is_better_transposed(const Operand& a, const Operand& b, const MatmulOptions& types) {
+  constexpr std::size_t kFewColumns = 12;
   const Shape& left = detail::shape_of(a);
   const Shape& right = detail::shape_of(b);
   if (left.size() != 2 || right.size() > 2 || left[0] < detail::kPanelColumns) return false;
@@ -52,10 +53,9 @@ bool is_better_transposed(const Operand& a, const Operand& b, const MatmulOption
     return quantized == nullptr || quantized->scheme().grouping == Grouping::tiles;
   };
   if (draws(types.operands.a.rounding) || !has_tiles(a) || !has_tiles(b)) return false;
-  return right.size() == 1 ||
-         (right[1] <= detail::kMostLateRows && !draws(types.operands.b.rounding) &&
-          !draws(types.accumulate.rounding) && !draws(types.output.rounding) &&
-          !types.output.chooses_scales());
+  return right.size() == 1 || (right[1] <= kFewColumns && !draws(types.operands.b.rounding) &&
+                               !draws(types.accumulate.rounding) && !draws(types.output.rounding) &&
+                               !types.output.chooses_scales());
 }
 
 Tensor multiply_transposed(const Operand& a, const Operand& b, MatmulOptions types,

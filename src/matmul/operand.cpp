@@ -22,6 +22,17 @@ bool serves_as_codes(const TensorView& values, const NumberType& type) {
   return already_has_type(values.type, type) && type.format.subnormals();
 }
 
+// Chains see only the values, and have quicker ways for narrow ones.
+bool is_only_widened(const TensorView& values, const NumberType& type,
+                     const Accumulator& accumulator) {
+  const bool is_chain =
+      accumulator.kind == Accumulator::Kind::fp32 || accumulator.kind == Accumulator::Kind::rounded;
+  const bool is_half = values.type == ElementType::coded(Format::bf16()) ||
+                       values.type == ElementType::coded(Format::fp16());
+  return is_chain && is_half && already_has_type(ElementType::of<float>(), type) &&
+         std::holds_alternative<Round>(type.rounding);
+}
+
 Quantized cast_along_k(const TensorView& values, const NumberType& type, Role role) {
   const bool k_is_last = role == Role::left || values.rank() == 1;
   // A transposed tensor is cast in the order that it lies in, unless that would show in the draws.
@@ -100,26 +111,34 @@ StoredOperand::StoredOperand(const Operand& operand, const NumberType& type, Rol
 
   const auto* values = std::get_if<TensorView>(&operand);
   if (values != nullptr && serves_as_codes(*values, type)) {
-    take_codes(as_tensor(*values), role);
+    take_codes(as_tensor(*values), role, false);
+    return;
+  }
+  if (values != nullptr && role != Role::weights && is_only_widened(*values, type, accumulator)) {
+    first_.format = values->type.format;
+    take_codes(as_tensor(*values), role, false);
     return;
   }
   const Quantized quantized =
       values != nullptr ? cast_along_k(*values, type, role) : std::get<Quantized>(operand);
   const PlainOperand plain(
       accumulator.kind == Accumulator::Kind::device ? as_kernels_take(quantized) : quantized);
-  take_codes(plain.codes, role);
+  take_codes(plain.codes, role, values != nullptr);
   take_scales(plain, quantized.type().has_coded_scales(), role);
 }
 
 StoredOperand::StoredOperand(const StoredMatrix& matrix, const Scales& scales, bool scaled)
     : first_(matrix), first_scales_(scales), scaled_(scaled) {}
 
-void StoredOperand::take_codes(const Tensor& codes, Role role) {
+void StoredOperand::take_codes(const Tensor& codes, Role role, bool are_ours) {
   const bool as_they_lie = role != Role::weights && is_dense(codes);
   first_.in_panels = !as_they_lie && role != Role::left;
   matrix_bytes_ = first_.rows * first_.columns * codes.type.bytes;
 
   if (as_they_lie) {
+    codes_ = codes;
+  } else if (are_ours && first_.in_panels && codes.rank() == 2 && is_dense(codes.transposed())) {
+    lay_out_in_place(codes);
     codes_ = codes;
   } else {
     Tensor source = codes.byte_swapped ? Tensor::copy_of(codes) : codes;

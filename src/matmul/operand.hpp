@@ -45,7 +45,7 @@ class StoredOperand {
   [[nodiscard]] std::size_t bytes() const;
 
  private:
-  void take_codes(const Tensor& codes, Role role);
+  void take_codes(const Tensor& codes, Role role, bool are_ours);
   void take_scales(const PlainOperand& operand, bool is_block_format, Role role);
 
   Shape batch_shape_;

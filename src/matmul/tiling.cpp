@@ -12,6 +12,8 @@
 namespace fewbits::detail {
 namespace {
 
+// A multiple of the kernels' register tiles.
+constexpr std::size_t kRowUnit = 12;
 // Waking a thread costs about as much as this many multiply-adds.
 constexpr double kLeastWorkPerThread = 1 << 19;
 // Reading a value of b costs about as much as multiplying it with this many rows.
@@ -50,7 +52,7 @@ void for_each_tile(const ProductSize& size, const TileLimits& limits,
                    const std::function<void(std::size_t, Range, Range)>& body) {
   if (size.batch == 0 || size.rows == 0 || size.columns == 0) return;
   const std::size_t team = useful_threads(size);
-  Cut rows(size.rows, kTileRowUnit, limits.rows);
+  Cut rows(size.rows, size.keeps_rows_together ? size.rows : kRowUnit, limits.rows);
   Cut columns(size.columns, kPanelColumns, limits.columns);
   const auto count = [&] { return size.batch * rows.parts * columns.parts; };
   while (count() % team != 0 && count() < kPlentyPerThread * team &&

@@ -7,15 +7,14 @@
 
 namespace fewbits::detail {
 
-/// Tiles are cut at multiples of this many rows, which is one of the kernels' register tiles.
-inline constexpr std::size_t kTileRowUnit = 12;
-
 /// A batch of products of [rows, depth] by [depth, columns].
 struct ProductSize {
   std::size_t batch = 1;
   std::size_t rows = 0;
   std::size_t depth = 0;
   std::size_t columns = 0;
+  /// Whether each tile must have all of the rows, which are within the limits.
+  bool keeps_rows_together = false;
 };
 
 /// Covers the outputs with tiles within `limits`, in a number that keeps every thread busy, and

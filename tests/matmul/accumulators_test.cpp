@@ -216,6 +216,37 @@ TEST(Devices, KernelsFollowTheDefinitionOnLongSumsAndAcrossTiles) {
   }
 }
 
+// It drops the products' lowest bits before it rounds, which shows only next to a tie. So one
+// product is half of c's last place, and another is a little more or less.
+TEST(Devices, Mi300FollowsTheDefinitionNextToATie) {
+  constexpr std::size_t kColumns = 2 * 2 * 16;
+  Values b(2 * kColumns);
+  for (std::size_t j = 0; j < kColumns; ++j) {
+    b[j] = j % 2 == 0 ? 1 : -1;
+    b[kColumns + j] = std::ldexp(j / 2 % 2 == 0 ? 1.0F : -1.0F, -static_cast<int>(j / 4));
+  }
+  Values c;
+  for (const float size : {0x1p23F, 0x1.fffffep23F, 0x1p24F, 0x1.000002p24F, 0x1.8p24F,
+                           0x1.fffffep24F, 0x1p25F, 0x1p40F, 40.0F}) {
+    c.insert(c.end(), {size, -size});
+  }
+  const Values a(2 * c.size(), 1);
+  for (const Format& format : {Format::fp16(), Format::e5m2fnuz()}) {
+    const detail::DeviceRow row = detail::resolve("mi300", format, format).row;
+    Values expected;
+    for (std::size_t i = 0; i < c.size() * kColumns; ++i) {
+      expected.push_back(
+          detail::device_chain(row, {a.data(), 1, &b[i % kColumns], kColumns, 2}, c[i / kColumns]));
+    }
+    test::for_each_isa([&] {
+      EXPECT_TRUE(same_values(
+          matmul(TensorView(a, {c.size(), 2}), TensorView(b, {2, kColumns}),
+                 {.c = TensorView(c, {c.size(), 1}), .operands = format, .accumulate = "mi300"}),
+          expected));
+    });
+  }
+}
+
 TEST(Devices, KernelsFollowTheDefinitionWithBlockScales) {
   std::mt19937 random(8);
   for (const auto& [a_type, b_type] :

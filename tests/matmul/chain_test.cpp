@@ -124,6 +124,22 @@ TEST(Chain, InfinitiesAndNansEqualTheDefinition) {
   }
 }
 
+// Rows of an odd length begin within a counter's four draws, and some leave the normal range.
+TEST(Chain, StochasticSumsEqualTheDefinition) {
+  constexpr Size kSize{7, 40, 591};
+  for (const int exponent : {-9, 0, 7}) {
+    const auto a = random_values(kSize.m * kSize.k, exponent - 1, exponent, 1);
+    const auto b = random_values(kSize.k * kSize.n, 6, 7, 2);
+    for (const char* type : {"fp16", "e4m3fn@auto-row"}) {
+      for (const std::string sums : {"fp16/16", "bf16/7", "e5m2/8"}) {
+        expect_definition(
+            a, b, kSize,
+            {.operands = type, .accumulate = sums + ",rounding=stochastic,seed=12345678901234567"});
+      }
+    }
+  }
+}
+
 // Enough rows for whole bands, and a k that takes several blocks and ends within a piece.
 TEST(Chain, FoldedPiecesEqualTheDefinition) {
   const std::vector<OperandTypes> operands{"mxfp4",

@@ -94,6 +94,29 @@ TEST(Thin, RoundsEveryTieAndItsNeighbours) {
   }
 }
 
+TEST(Thin, ColumnsAPowerOfTwoApartEqualACastFirst) {
+  const auto values = random_values(33 * 2048, -6, 2, 1);
+  const auto row = random_values(2 * 1400, -4, 2, 2);
+  for (const Format& source : {Format::fp32(), Format::bf16()}) {
+    const Tensor whole = held_as(source, values, {33, 2048});
+    for (const std::size_t m : {1, 2}) {
+      expect_as_if_cast_first(TensorView(row.data(), ElementType::of<float>(), {m, 1400}),
+                              detail::slice(TensorView(whole), 1, 0, 1400).transposed(),
+                              {.operands = "e4m3fn@auto"});
+    }
+  }
+}
+
+TEST(Thin, ThreadsShareNoColumn) {
+  const auto values = random_values(64 * 2000, -6, 2, 1);
+  const auto rows = random_values(32 * 2000, -4, 2, 2);
+  for_each_thread_count([&] {
+    expect_as_if_cast_first(TensorView(rows, {32, 2000}),
+                            TensorView(values, {64, 2000}).transposed(),
+                            {.operands = "e4m3fn@auto-row"});
+  });
+}
+
 TEST(Thin, AChangedWeightNeverMeetsAnOldScale) {
   using Limits = std::numeric_limits<float>;
   const auto row = random_values(64, -2, 2, 2);
@@ -141,12 +164,12 @@ TEST(Thin, TransposedCodesOfEachWidthAreLaidOut) {
   constexpr std::size_t kLong = 530;
   constexpr std::size_t kShort = 101;
   const auto values = random_values(kLong * kShort, -6, 2, 1);
-  const auto other = random_values(13 * kLong, -6, 2, 2);
+  const auto other = random_values(33 * kLong, -6, 2, 2);
   for (const char* type : {"e4m3fn", "bf16", "fp32"}) {
-    expect_as_if_cast_first(TensorView(other, {13, kLong}),
+    expect_as_if_cast_first(TensorView(other, {33, kLong}),
                             TensorView(values, {kShort, kLong}).transposed(), {.operands = type});
     expect_as_if_cast_first(TensorView(values, {kLong, kShort}).transposed(),
-                            TensorView(other, {kLong, 13}), {.operands = type});
+                            TensorView(other, {kLong, 33}), {.operands = type});
   }
 }
 

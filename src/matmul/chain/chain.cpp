@@ -56,14 +56,18 @@ void PartialRounding::round_block(const Tile& tile, Range rows, Range columns, s
   std::array<float, kChainColumns> grid;
   for (std::size_t i = rows.begin; i < rows.end; ++i) {
     const std::size_t offset = i * tile.stride + columns.begin;
-    if (tile.scales != nullptr) {
-      std::transform(tile.scales + offset, tile.scales + offset + columns.size(), grid.begin(),
-                     [](float scale) { return inverse_power_of(scale); });
-    }
+    const float* const scales = tile.scales != nullptr ? tile.scales + offset : nullptr;
     const std::size_t output = product.first_output + (tile.rows.begin + i) * product.b.columns +
                                tile.columns.begin + columns.begin;
-    caster.quantize(sums + offset, columns.size(), sums + offset, partial_draw_index(output, step),
-                    tile.scales != nullptr ? grid.data() : nullptr);
+    const std::uint64_t first = partial_draw_index(output, step);
+    if (in_normal_range && in_normal_range->round(sums + offset, scales, columns.size(), first))
+      continue;
+    if (scales != nullptr) {
+      std::transform(scales, scales + columns.size(), grid.begin(),
+                     [](float scale) { return inverse_power_of(scale); });
+    }
+    caster.quantize(sums + offset, columns.size(), sums + offset, first,
+                    scales != nullptr ? grid.data() : nullptr);
   }
 }
 
@@ -78,7 +82,10 @@ std::unique_ptr<Engine> make_rounded_engine(const NumberType& partials, std::siz
   const bool native_half = partials.format == Format::fp16() && mode != nullptr &&
                            *mode == Round::nearest_even &&
                            partials.overflow_policy() == Overflow::ieee;
-  return std::make_unique<ChainEngine>(PartialRounding{Caster(partials), interval, native_half});
+  NumberType seeded = partials;
+  seeded.rounding = with_seed(partials.rounding);
+  return std::make_unique<ChainEngine>(
+      PartialRounding{Caster(seeded), interval, native_half, StochasticSums::of(seeded)});
 }
 
 }  // namespace fewbits::detail

@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "cast/caster.hpp"
+#include "matmul/chain/stochastic_sums.hpp"
 #include "matmul/engine.hpp"
 
 namespace fewbits::detail {
@@ -28,6 +30,8 @@ struct PartialRounding {
   std::size_t interval = 0;
   /// Whether it is the processor's own conversion to fp16: nearest-even, overflowing to Inf.
   bool native_half = false;
+  /// A quicker way to the caster's bits.
+  std::optional<StochasticSums> in_normal_range;
 
   /// Products from `k` up to and including the next one after which a chain over `depth` rounds.
   [[nodiscard]] std::size_t products_left(Range depth, std::size_t k) const {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "matmul/chain/chain.hpp"
 #include "matmul/chain/chain_definition.hpp"
@@ -293,7 +294,7 @@ void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
   const bool by_columns = b.late != nullptr && b.late->by_columns;
   std::size_t block_depth = few_rows ? kFewRowsDepth : kChainDepth;
   std::size_t block_columns = few_rows ? kPanelColumns : kBlockColumns;
-  if (by_columns) {
+  if (by_columns && few_rows) {
     block_depth = std::min(kChainDepth, kTallBlockFloats / kStrip);
     block_columns = kStrip;
   }
@@ -312,6 +313,36 @@ void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
   }
 }
 
+// The sign of a zero in b shows only in a sum that ends as zero, and was -0 on the way: at its
+// start, or by an underflow.
+bool may_depend_on_zeros(const Product& product, std::span<const float> before, const float* sums) {
+  if (std::find(sums, sums + before.size(), 0.0F) == sums + before.size()) return false;
+  return product.a.format.smallest_subnormal() * product.b.format.smallest_subnormal() < 0x1p-149 ||
+         std::ranges::any_of(before, [](float start) { return std::signbit(start); });
+}
+
+void add_row_casting_late(const Tile& tile, Range depth, float* sums) {
+  constexpr std::size_t kMostAtOnce = std::size_t{1} << 16;
+  auto* const a = reinterpret_cast<float*>(tile.scratch);
+  const std::size_t columns = tile.columns.size() - tile.columns.size() % LateCast::kColumnUnit;
+  const std::span before(a + kMostAtOnce, columns);
+  while (depth.size() >= LateCast::kRowUnit) {
+    const std::size_t count =
+        std::min(depth.size() - depth.size() % LateCast::kRowUnit, kMostAtOnce);
+    const Range part{depth.begin, depth.begin + count};
+    check_interrupt();
+    widen(tile.product->a, tile.rows, part, a, count);
+    std::copy_n(sums, columns, before.data());
+    sum_late(*tile.product->b.late, a, part, {tile.columns.begin, tile.columns.begin + columns},
+             sums);
+    const bool again = may_depend_on_zeros(*tile.product, before, sums);
+    if (again) std::ranges::copy(before, sums);
+    add_blocks<Singles>(tile, part, again ? 0 : columns, nullptr, sums);
+    depth.begin = part.end;
+  }
+  add_blocks<Singles>(tile, depth, 0, nullptr, sums);
+}
+
 }  // namespace
 
 void run_chains_kernel(const Tile& tile, Range depth, const PartialRounding* rounding,
@@ -323,26 +354,8 @@ void run_chains_kernel(const Tile& tile, Range depth, const PartialRounding* rou
   }
 #endif
   const bool one_row = tile.rows.size() == 1 && rounding == nullptr;
-  const LateCast* const late = tile.product->b.late;
-  if (!one_row || late == nullptr) {
-    add_blocks<Singles>(tile, depth, one_row ? stream_one_row(tile, depth, sums) : 0, rounding,
-                        sums);
-    return;
-  }
-  auto* const a = reinterpret_cast<float*>(tile.scratch);
-  const std::size_t columns = tile.columns.size() - tile.columns.size() % LateCast::kColumnUnit;
-  while (depth.size() >= LateCast::kRowUnit) {
-    constexpr std::size_t kMostAtOnce = std::size_t{1} << 16;
-    const std::size_t count =
-        std::min(depth.size() - depth.size() % LateCast::kRowUnit, kMostAtOnce);
-    const Range part{depth.begin, depth.begin + count};
-    check_interrupt();
-    widen(tile.product->a, tile.rows, part, a, count);
-    sum_late(*late, a, part, {tile.columns.begin, tile.columns.begin + columns}, sums);
-    add_blocks<Singles>(tile, part, columns, nullptr, sums);
-    depth.begin = part.end;
-  }
-  add_blocks<Singles>(tile, depth, 0, nullptr, sums);
+  if (one_row && tile.product->b.late != nullptr) return add_row_casting_late(tile, depth, sums);
+  add_blocks<Singles>(tile, depth, one_row ? stream_one_row(tile, depth, sums) : 0, rounding, sums);
 }
 
 bool fold_chains_kernel(const Tile& tile, std::size_t length, float* sums) {

@@ -79,7 +79,8 @@ struct Pairs {
     const Product& product = *tile.product;
     const int most_man = std::max(product.a.format.man(), product.b.format.man());
     if (!fast || tile.rows.size() < kLeastRows || most_man > Format::bf16().man()) return false;
-    if (product.b.late != nullptr) return false;
+    // There are no codes yet to search for the smallest.
+    if (product.b.late != nullptr && product.b.format == Format::bf16()) return false;
     if (rounding != nullptr) {
       // Saturating a scaled sum could leave a subnormal one.
       const bool stays_normal =

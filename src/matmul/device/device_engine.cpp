@@ -3,6 +3,7 @@
 
 #include "matmul/device/device_kernel.hpp"
 #include "matmul/engine.hpp"
+#include "matmul/late/late_cast.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -11,6 +12,8 @@ namespace {
 constexpr std::size_t kDepth = DeviceBlock::kDepth;
 constexpr std::size_t kMostRows = 192;
 constexpr std::size_t kMostColumns = 512;
+constexpr std::size_t kFewRows = 3;
+constexpr std::size_t kFewRowsDepth = 64;
 
 constexpr std::size_t kGroups = DeviceBlock::kGroups;
 
@@ -92,8 +95,17 @@ class DeviceEngine final : public Engine {
 
   void accumulate(const Tile& tile, Range depth, float* sums) const override {
     round_partials(tile, sums);
-    for (std::size_t k = depth.begin; k < depth.end; k += kDepth) {
-      accumulate_block(tile, {k, std::min(k + kDepth, depth.end)}, sums);
+    // With few rows the time goes to reading b, so the blocks follow its memory.
+    const StoredMatrix& b = tile.product->b;
+    const bool few_rows = tile.rows.size() <= kFewRows;
+    const bool downward = few_rows && (b.in_panels || (b.late != nullptr && b.late->by_columns));
+    const std::size_t block_depth = few_rows && !downward ? kFewRowsDepth : kDepth;
+    const std::size_t sweep = downward ? kPanelColumns : tile.columns.size();
+    for (std::size_t j = 0; j < tile.columns.size(); j += sweep) {
+      const Range columns{j, std::min(j + sweep, tile.columns.size())};
+      for (std::size_t k = depth.begin; k < depth.end; k += block_depth) {
+        accumulate_block(tile, {k, std::min(k + block_depth, depth.end)}, columns, sums);
+      }
     }
   }
 
@@ -116,7 +128,8 @@ class DeviceEngine final : public Engine {
     }
   }
 
-  void accumulate_block(const Tile& tile, Range depth, float* sums) const {
+  // `part` counts from the tile's first column.
+  void accumulate_block(const Tile& tile, Range depth, Range part, float* sums) const {
     Scratch& scratch = *new (tile.scratch) Scratch;
     float* a = scratch.a.data();
     float* b = scratch.b.data();
@@ -131,10 +144,10 @@ class DeviceEngine final : public Engine {
                                   a, scratch.a_groups.arrays());
     }
     std::fill(b + depth.size() * kPanelColumns, b + padded * kPanelColumns, 0.0F);
-    for (std::size_t j = 0; j < tile.columns.size(); j += kPanelColumns) {
+    for (std::size_t j = part.begin; j < part.end; j += kPanelColumns) {
       check_interrupt();
       const std::size_t first = tile.columns.begin + j;
-      const std::size_t columns = std::min(kPanelColumns, tile.columns.size() - j);
+      const std::size_t columns = std::min(kPanelColumns, part.end - j);
       const std::size_t width = round_up(columns, DeviceBlock::kColumnUnit);
       read(tile.product->b, depth, {first, first + width}, b, kPanelColumns);
       if (row_.takes_scales()) {

@@ -21,16 +21,38 @@ constexpr std::size_t kDepth = DeviceBlock::kDepth;
 // Each row keeps a scale and a sum in registers.
 constexpr std::size_t kGroupRows = HWY_TARGET == HWY_AVX2 ? 4 : 6;
 
-void label_b(const DeviceRow& row, const DeviceBlock& block) {
-  for (std::size_t k = 0; k < block.depth; k += 2) {
-    for (std::size_t j = 0; j < block.columns; j += kLanes) {
-      const float* values = block.b + k * kPanelColumns + j;
-      const Ints even = operand_label(hn::Load(kFloats, values), row.b_min_exponent);
-      const Ints odd = operand_label(hn::Load(kFloats, values + kPanelColumns), row.b_min_exponent);
-      hn::Store(hn::Or(hn::And(even, ints(0xFFFF)), hn::ShiftLeft<16>(odd)), kInts,
-                block.b_labels + k / 2 * kPanelColumns + j);
+/// `operand_label` for two rows at a time, from the upper halves of their values.
+template <bool kHasLowSubnormals>
+void label_pairs(int least, const DeviceBlock& block) {
+  const auto shorts = [](int value)
+                          HWY_ATTR { return hn::Set(kShorts, static_cast<std::int16_t>(value)); };
+  const float* values = block.b;
+  std::int32_t* labels = block.b_labels;
+  const std::size_t columns = block.columns;
+  for (std::size_t k = block.depth; k > 0;
+       k -= 2, values += 2 * kPanelColumns, labels += kPanelColumns) {
+    for (std::size_t j = 0; j < columns; j += kLanes) {
+      const Ints even = hn::BitCast(kInts, hn::Load(kFloats, values + j));
+      const Ints odd = hn::BitCast(kInts, hn::Load(kFloats, values + kPanelColumns + j));
+      const auto halves = [](Ints low, Ints high) HWY_ATTR {
+        return hn::OddEven(hn::BitCast(kShorts, high), hn::BitCast(kShorts, low));
+      };
+      const Shorts upper = hn::And(halves(hn::ShiftRight<16>(even), odd), shorts(0x7FFF));
+      const Shorts any =
+          kHasLowSubnormals ? hn::Or(upper, halves(even, hn::ShiftLeft<16>(odd))) : upper;
+      const Shorts field = hn::ShiftRight<7>(upper);
+      Shorts pair = hn::Max(hn::Sub(field, shorts(127)), shorts(least));
+      pair = hn::IfThenElse(hn::Eq(any, shorts(0)), shorts(kZeroLabel), pair);
+      pair = hn::IfThenElse(hn::Eq(field, shorts(255)), shorts(kSpecialLabel), pair);
+      hn::Store(hn::BitCast(kInts, pair), kInts, labels + j);
     }
   }
+}
+
+void label_b(const DeviceRow& row, const DeviceBlock& block) {
+  // tf32's smallest values have no bit in the upper half.
+  const bool low = row.b_min_exponent - row.b_man < step::kFloatMinExponent - Format::bf16().man();
+  (low ? label_pairs<true> : label_pairs<false>)(row.b_min_exponent, block);
 }
 
 void label_a(const DeviceRow& row, const float* a, std::size_t depth, std::int16_t* labels) {

@@ -109,33 +109,68 @@ struct Term {
   }
 };
 
-/// mi300's last stage: the products' sum plus c, rounded to nearest.
-template <bool kFp8>
-HWY_INLINE Floats join_mi300(const Term& sum, Floats c, int bits, Ints& doubt) {
-  const int extra = step::kMi300SumBits - bits;
-  const Ints c_label = usable(label(c, step::kFloatMinExponent), doubt);
-  const Ints top = hn::Max(sum.label, c_label);
-  Ints kept_c = Term{cut(c, power_of_two(hn::Sub(ints(bits), c_label))), c_label}.floored_onto(top);
-  if constexpr (kFp8) {
-    kept_c = hn::IfThenZeroElse(hn::Gt(hn::Sub(top, c_label), ints(bits + 1)), kept_c);
+/// What turns a value into units of 2^(label - F).
+HWY_INLINE Floats mi300_scale(Ints label) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Sub(ints(step::kMi300TermBits + 127), label)));
+}
+
+/// Gathers the doubts of mi300's step over several rows, more cheaply than `usable` would.
+class Extremes {
+ public:
+  HWY_INLINE Extremes() : top_(ints(0)), label_(hn::Set(Words(), ~0U)), c_(label_) {}
+
+  /// The label to compute with.
+  HWY_INLINE Ints of_products(Ints label) {
+    label_ = hn::Min(label_, hn::BitCast(Words(), hn::Sub(label, ints(kZeroLabel / 2))));
+    return hn::Max(label, ints(kLeastLabel));
   }
-  // The total has up to 39 bits. Two exact floats hold it, and adding them rounds once.
-  const Ints gap = hn::Sub(top, sum.label);
-  const Ints fraction_bits = hn::Min(gap, ints(extra));
-  const Ints kept = shift_down(sum.count, hn::Sub(gap, fraction_bits));
-  const Ints whole = hn::Add(hn::Shr(kept, fraction_bits), kept_c);
-  const Ints fraction =
-      hn::And(hn::Shl(kept, hn::Sub(ints(extra), fraction_bits)), ints((1 << extra) - 1));
-  // Its 32 leading bits stay: each bit of `whole` beyond 24 costs one of the fraction's.
-  Ints lost = hn::ShiftRight<24>(hn::Xor(whole, hn::ShiftRight<31>(whole)));
-  lost = hn::Or(lost, hn::ShiftRight<1>(lost));
-  lost = hn::Or(lost, hn::ShiftRight<2>(lost));
-  lost = hn::Or(lost, hn::ShiftRight<4>(lost));
-  const Ints low =
-      hn::Or(hn::ShiftLeftSame(hn::And(whole, ints(255)), extra), hn::AndNot(lost, fraction));
-  const Floats total = hn::MulAdd(hn::ConvertTo(kFloats, low), power_of_two(ints(-extra)),
-                                  hn::ConvertTo(kFloats, hn::AndNot(ints(255), whole)));
-  return hn::Mul(total, power_of_two(hn::Sub(top, ints(bits))));
+  HWY_INLINE void of_total(Ints top, Ints c_magnitude) {
+    top_ = hn::Max(top_, top);
+    c_ = hn::Min(c_, hn::BitCast(Words(), hn::Sub(c_magnitude, ints(1))));
+  }
+
+  [[nodiscard]] HWY_INLINE Ints doubt() const {
+    // Up to this label, no c from 2^kLeastLabel on underflows when it is scaled.
+    constexpr int kGreatest = 75;
+    const auto low = hn::Or(hn::Lt(label_, hn::Set(Words(), kLeastLabel - kZeroLabel / 2)),
+                            hn::Lt(c_, hn::Set(Words(), (kLeastLabel + 127) << 23)));
+    return hn::VecFromMask(kInts,
+                           hn::Or(hn::RebindMask(kInts, low), hn::Gt(top_, ints(kGreatest))));
+  }
+
+ private:
+  using Words = hn::RebindToUnsigned<decltype(kInts)>;
+
+  Ints top_;
+  // The least ones, shifted so that a zero wraps round to the largest.
+  hn::Vec<Words> label_;
+  hn::Vec<Words> c_;
+};
+
+/// mi300's last stage: the products' sum plus c, rounded to nearest.
+///
+/// The total has up to 39 bits. It is counted in the products' unit, or in a coarser one that
+/// leaves c 30 bits. What the device keeps of the fraction then becomes a sticky bit.
+template <bool kFp8>
+HWY_INLINE Floats join_mi300(const Term& sum, Floats c, Extremes& extremes) {
+  constexpr int kRoom = 29 - step::kMi300TermBits;
+  const Ints magnitude = hn::BitCast(kInts, hn::Abs(c));
+  const Ints top = hn::Max(sum.label, hn::Sub(hn::ShiftRight<23>(magnitude), ints(127 + kRoom)));
+  const Floats scale = mi300_scale(top);
+  const Floats scaled = hn::Mul(c, scale);
+  extremes.of_total(top, magnitude);
+  Ints kept_c = convert_in_range(kInts, hn::Floor(scaled));
+  if constexpr (kFp8) {
+    kept_c = hn::IfThenZeroElse(
+        hn::RebindMask(kInts, hn::Lt(hn::Abs(scaled), hn::Set(kFloats, 0.5F))), kept_c);
+  }
+  const Ints gap = hn::Min(hn::Sub(top, sum.label), ints(31));
+  const Ints whole = hn::Add(hn::Shr(sum.count, gap), kept_c);
+  // Of 31 places, the fraction keeps three, and only those within 32 bits of the total's first.
+  const Ints fraction = hn::And(hn::Shl(sum.count, hn::Xor(gap, ints(31))), ints(0x70000000));
+  const Ints half = hn::ShiftRight<1>(hn::Abs(whole));
+  const Ints sticky = hn::IfThenElseZero(hn::Gt(hn::AndNot(half, fraction), half), ints(1));
+  return hn::Mul(hn::ConvertTo(kFloats, hn::Or(whole, sticky)), inverse(scale));
 }
 
 }  // namespace fewbits::detail::HWY_NAMESPACE::device

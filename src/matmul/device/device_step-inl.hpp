@@ -198,15 +198,16 @@ struct StepLanes {
   /// The sum of every `kEvery`-th product from `first` on, each cut below their largest label.
   template <std::size_t kEvery>
   [[nodiscard]] HWY_INLINE PerRow<Term> group_sum(const DeviceRow& row, std::size_t first,
-                                                  const PerRow<Ints>& pairs, Ints& doubt) const {
+                                                  const PerRow<Ints>& pairs,
+                                                  Extremes& extremes) const {
     PerRow<Term> terms;
     PerRow<Floats> scales;
     FEWBITS_UNROLL
     for (std::size_t r = 0; r < kRows; ++r) {
       const Ints high = first == 0 ? hn::ShiftLeft<16>(pairs[r]) : pairs[r];
       terms[r].label =
-          usable(kEvery == 1 ? larger_half(pairs[r]) : hn::ShiftRight<16>(high), doubt);
-      scales[r] = power_of_two(hn::Sub(ints(row.fraction_bits), terms[r].label));
+          extremes.of_products(kEvery == 1 ? larger_half(pairs[r]) : hn::ShiftRight<16>(high));
+      scales[r] = mi300_scale(terms[r].label);
     }
     const auto counts = sum_of_cuts<1, kEvery>(first, static_cast<std::size_t>(row.length), scales);
     FEWBITS_UNROLL
@@ -217,9 +218,10 @@ struct StepLanes {
   template <bool kFp8>
   HWY_INLINE void mi300(const DeviceRow& row, PerRow<Floats>& c, Ints& doubt) const {
     const PerRow<Ints> pairs = label_pairs<1>(0, static_cast<std::size_t>(row.length));
-    PerRow<Term> sums = group_sum<(kFp8 ? 2 : 1)>(row, 0, pairs, doubt);
+    Extremes extremes;
+    PerRow<Term> sums = group_sum<(kFp8 ? 2 : 1)>(row, 0, pairs, extremes);
     if constexpr (kFp8) {
-      const PerRow<Term> odd = group_sum<2>(row, 1, pairs, doubt);
+      const PerRow<Term> odd = group_sum<2>(row, 1, pairs, extremes);
       FEWBITS_UNROLL
       for (std::size_t r = 0; r < kRows; ++r) {
         const Ints top = hn::Max(sums[r].label, odd[r].label);
@@ -228,8 +230,9 @@ struct StepLanes {
     }
     FEWBITS_UNROLL
     for (std::size_t r = 0; r < kRows; ++r) {
-      c[r] = join_mi300<kFp8>(sums[r], c[r], row.fraction_bits, doubt);
+      c[r] = join_mi300<kFp8>(sums[r], c[r], extremes);
     }
+    doubt = hn::Or(doubt, extremes.doubt());
   }
 };
 

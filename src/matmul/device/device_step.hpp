@@ -39,6 +39,8 @@ inline constexpr int kHalfMan = 10;
 /// mi300 keeps this many bits of the products' sum below the larger label, and then one fewer below
 /// the total's leading bit.
 inline constexpr int kMi300SumBits = 32;
+/// Its F, for every format.
+inline constexpr int kMi300TermBits = 24;
 /// Below c, rdna3 keeps this many bits more than below a product.
 inline constexpr int kRdna3GuardBits = 2;
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "matmul/device/device_step.hpp"
 
 namespace fewbits::detail {
 namespace {
@@ -64,10 +65,10 @@ constexpr auto kInstructions = std::to_array<Instruction>({
     {Device::b200, kFp8 | kFp6Fp4, Unit::nvidia, 32, 25, 23, -133, -21},
     {Device::h100_mma_sync, kFp8, Unit::mma_sync, 32, 25, 23, -133, -21},
     {Device::b200_mma_sync, kFp8, Unit::mma_sync, 32, 25, 23, -133, -21},
-    {Device::mi300, kFp16, Unit::mi300, 8, 24, 23, kNoFloor},
-    {Device::mi300, kBf16, Unit::mi300, 8, 24, 23, kNoFloor},
-    {Device::mi300, kTf32, Unit::mi300, 4, 24, 23, kNoFloor},
-    {Device::mi300, kFnuz, Unit::mi300_fp8, 16, 24, 23, kNoFloor},
+    {Device::mi300, kFp16, Unit::mi300, 8, step::kMi300TermBits, 23, kNoFloor},
+    {Device::mi300, kBf16, Unit::mi300, 8, step::kMi300TermBits, 23, kNoFloor},
+    {Device::mi300, kTf32, Unit::mi300, 4, step::kMi300TermBits, 23, kNoFloor},
+    {Device::mi300, kFnuz, Unit::mi300_fp8, 16, step::kMi300TermBits, 23, kNoFloor},
     // From the results of a Radeon Pro W7900 in the tests of AMD's rocjitsu emulator.
     {Device::rdna3, kFp16, Unit::rdna3, 2, 24, 23, kNoFloor},
     {Device::rdna3, kBf16, Unit::rdna3, 2, 24, 23, kNoFloor},

@@ -48,10 +48,10 @@ struct LateCast {
   /// Without this, the values are the stored ones, and what follows is not used.
   bool rounds = false;
   ShiftingRounder rounder;
-  /// One for each column, or null.
+  /// One for each column. Null only for a floating format whose scale is 1 whatever the values.
   const float* scales = nullptr;
   /// For each column, the bits of the largest magnitude that has been read. They show afterwards
-  /// whether the values were in range, and the scales right.
+  /// whether the values were in range, and the scales right. Without scales, an upper bound may do.
   std::int32_t* largest = nullptr;
 
   [[nodiscard]] const std::byte* at(std::size_t row, std::size_t column) const {
@@ -64,7 +64,8 @@ struct LateCast {
 void read_late(const LateCast& cast, Range rows, Range columns, float* out, std::size_t stride);
 
 /// Continues the FMA chains of one row `a` and these columns. The window consists of whole units,
-/// and `a` and `sums` begin with it. Only where there are vector kernels.
+/// and `a` and `sums` begin with it. A value that is rounded to zero counts as +0. Only where there
+/// are vector kernels.
 void sum_late(const LateCast& cast, const float* a, Range rows, Range columns, float* sums);
 
 }  // namespace fewbits::detail

@@ -1,7 +1,9 @@
 #include <array>
+#include <cstring>
 
 #include "cast/caster.hpp"
 #include "matmul/late/late_cast.hpp"
+#include "tensor/layout.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "matmul/late/late_kernel.cpp"
@@ -52,10 +54,16 @@ HWY_INLINE Rows rows_in(const std::array<Words, 4>& words, std::size_t first) {
   return rows;
 }
 
-/// The definition's cast, and where its results go: into the chains of the row `a`, or with
-/// `kStores` into rows of `out`. Rows and columns count from the window's first.
-template <bool kStores>
+/// What is done with the values. The sums have a loop for each kind of cast, since they have no
+/// register to spare.
+enum class Use : std::uint8_t { store, sum, round_and_sum, scale_and_sum };
+
+/// The definition's cast, and where its results go: into rows of `out`, or into the chains of the
+/// row `a`. Rows and columns count from the window's first.
+template <Use kUse>
 class Reader {
+  static constexpr bool kStores = kUse == Use::store;
+
  public:
   /// What is held in registers for a vector of columns.
   struct Columns {
@@ -78,16 +86,17 @@ class Reader {
 
   [[nodiscard]] HWY_INLINE Columns open(std::size_t first) const {
     return {first, kStores ? hn::Zero(kFloats) : hn::LoadU(kFloats, out_ + first),
-            largest_ != nullptr ? hn::LoadU(kInts, largest_ + first) : hn::Zero(kInts)};
+            rounds() ? hn::LoadU(kInts, largest_ + first) : hn::Zero(kInts)};
   }
 
   HWY_INLINE void close(const Columns& columns) const {
     if (!kStores) hn::StoreU(columns.sums, kFloats, out_ + columns.first);
-    if (largest_ != nullptr) hn::StoreU(columns.largest, kInts, largest_ + columns.first);
+    const Ints below = hn::Set(kInts, kUse == Use::round_and_sum ? 0x7FFFFF : 0);
+    if (rounds()) hn::StoreU(hn::Or(columns.largest, below), kInts, largest_ + columns.first);
   }
 
   HWY_INLINE void take(Rows rows, std::size_t row, Columns& columns) const {
-    if (largest_ != nullptr) cast(rows, columns);
+    if (rounds()) cast(rows, columns);
     FEWBITS_UNROLL
     for (std::size_t i = 0; i < rows.size(); ++i) {
       if constexpr (kStores) {
@@ -99,21 +108,35 @@ class Reader {
   }
 
  private:
+  [[nodiscard]] HWY_INLINE bool rounds() const {
+    return kStores ? largest_ != nullptr : kUse != Use::sum;
+  }
+
   HWY_INLINE void cast(Rows& rows, Columns& columns) const {
-    FEWBITS_UNROLL
-    for (const FloatVector value : rows) {
-      columns.largest = hn::Max(columns.largest, hn::BitCast(kInts, hn::Abs(value)));
+    const auto track = [&](const auto& magnitude) HWY_ATTR {
+      columns.largest = hn::Max(columns.largest, hn::Max(hn::Max(magnitude(0), magnitude(1)),
+                                                         hn::Max(magnitude(2), magnitude(3))));
+    };
+    const auto binade_of = [&](std::size_t i) HWY_ATTR {
+      return hn::BitCast(kInts, hn::And(rows[i], binade_mask_));
+    };
+    if constexpr (kUse == Use::round_and_sum) {
+      track(binade_of);
+    } else {
+      track([&](std::size_t i) HWY_ATTR { return hn::BitCast(kInts, hn::Abs(rows[i])); });
     }
-    if (scales_ != nullptr) {
+    if (kStores ? scales_ != nullptr : kUse == Use::scale_and_sum) {
       const FloatVector scales = hn::LoadU(kFloats, scales_ + columns.first);
       FEWBITS_UNROLL
       for (FloatVector& value : rows) value = hn::Div(value, scales);
     }
     FEWBITS_UNROLL
-    for (FloatVector& value : rows) {
-      const FloatVector binade = hn::Max(hn::And(value, binade_mask_), least_binade_);
-      const FloatVector shifted = hn::MulAdd(binade, shifter_, value);
-      value = hn::OrAnd(hn::NegMulAdd(binade, shifter_, shifted), value, sign_mask_);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const auto binade =
+          hn::BitCast(kFloats, hn::Max(binade_of(i), hn::BitCast(kInts, least_binade_)));
+      const FloatVector rounded =
+          hn::NegMulAdd(binade, shifter_, hn::MulAdd(binade, shifter_, rows[i]));
+      rows[i] = kStores ? hn::OrAnd(rounded, rows[i], sign_mask_) : rounded;
     }
   }
 
@@ -128,42 +151,74 @@ class Reader {
   std::size_t stride_;
 };
 
-/// Goes down `kColumnUnit` columns at a time, and fetches the next ones meanwhile.
-template <class Widener, bool kStores>
+/// Columns that lie a multiple of this apart compete for the same cache sets, so parts of them are
+/// copied first.
+constexpr std::ptrdiff_t kCrowdedStep = 4096;
+constexpr std::size_t kCopyBytes = 1024;
+constexpr std::ptrdiff_t kCopyStep = kCopyBytes + kCacheLine;
+
+HWY_NOINLINE const std::byte* gathered(const std::byte* from, std::ptrdiff_t step,
+                                       std::size_t bytes, std::byte* copy) {
+  const hn::ScalableTag<std::uint8_t> d;
+  for (std::ptrdiff_t line = 0; line < std::ptrdiff_t{LateCast::kColumnUnit};
+       ++line, from += step) {
+    if (bytes != kCopyBytes) {
+      std::memcpy(copy + line * kCopyStep, from, bytes);
+      continue;
+    }
+    FEWBITS_UNROLL
+    for (std::size_t i = 0; i < kCopyBytes; i += hn::MaxLanes(d)) {
+      hn::Store(hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(from + i)), d,
+                reinterpret_cast<std::uint8_t*>(copy + line * kCopyStep + i));
+    }
+  }
+  return copy;
+}
+
+/// Goes down `kColumnUnit` columns at a time, and fetches later ones meanwhile.
+template <class Widener, Use kUse>
 HWY_NOINLINE void down_columns(const LateCast& cast, Range rows, Range columns, const float* a,
                                float* out, std::size_t stride) {
   constexpr std::size_t kBytes = sizeof(typename Widener::Code);
   constexpr std::size_t kVectors = LateCast::kColumnUnit / kFloatLanes;
-  constexpr std::size_t kTurnRows = kTurnBytes / kBytes;
   constexpr std::ptrdiff_t kUnit = LateCast::kColumnUnit;
-  const Reader<kStores> reader(cast, columns.begin, a, out, stride);
+  const Reader<kUse> reader(cast, columns.begin, a, out, stride);
   const std::ptrdiff_t step = cast.line_step;
   const std::size_t bytes = rows.size() * kBytes;
-  // Whole columns that follow each other are fetched in the order of their memory.
-  const bool whole = 2 * static_cast<std::ptrdiff_t>(bytes) > step && step > 0 && !kStores;
+  const bool crowded = step % kCrowdedStep == 0;
+  const std::size_t part_bytes = crowded ? kCopyBytes : bytes;
+  HWY_ALIGN std::array<std::byte, kUnit * kCopyStep> copy;
+  // Memory is quickest in order. So the next window's columns are fetched as two long runs, which
+  // windows that go down the same columns continue.
+  const auto width = static_cast<std::ptrdiff_t>(kUse == Use::store ? columns.size() : kUnit);
+  const std::ptrdiff_t half = width / 2 * step;
+  const std::ptrdiff_t offset = static_cast<std::ptrdiff_t>(rows.begin * kBytes) * width / 2;
+  const std::byte* ahead = cast.at(0, columns.begin) + width * step + offset;
   for (std::size_t j = 0; j < columns.size(); j += kUnit) {
     const std::byte* const first = cast.at(rows.begin, columns.begin + j);
-    const std::byte* const next = first + kUnit * step;
-    std::array<typename Reader<kStores>::Columns, kVectors> held;
+    if (kUse != Use::store) ahead = cast.at(0, columns.begin + j) + kUnit * step + offset;
+    std::array<typename Reader<kUse>::Columns, kVectors> held;
     FEWBITS_UNROLL
     for (std::size_t v = 0; v < kVectors; ++v) held[v] = reader.open(j + v * kFloatLanes);
-    for (std::size_t at = 0; at < bytes; at += kTurnBytes) {
-      constexpr std::ptrdiff_t kTurnsPerLine = kCacheLine / kTurnBytes;
-      constexpr std::ptrdiff_t kFetches = kUnit / kTurnsPerLine;
-      const auto turn = static_cast<std::ptrdiff_t>(at / kTurnBytes);
-      const std::byte* const ahead =
-          whole ? next + at * kUnit : next + turn % kTurnsPerLine * kFetches * step + at;
-      const std::ptrdiff_t ahead_step = whole ? kCacheLine : step;
-      FEWBITS_UNROLL
-      for (std::ptrdiff_t i = 0; i < kFetches; ++i)
-        __builtin_prefetch(ahead + i * ahead_step, 0, 2);
-      FEWBITS_UNROLL
-      for (std::size_t v = 0; v < kVectors; ++v) {
-        const auto line = static_cast<std::ptrdiff_t>(v * kFloatLanes);
-        const auto words = load_turned<std::uint32_t>(first + line * step + at, step);
+    for (std::size_t part = 0; part < bytes; part += part_bytes) {
+      const std::size_t length = std::min(part_bytes, bytes - part);
+      const std::byte* const from =
+          crowded ? gathered(first + part, step, length, copy.data()) : first + part;
+      const std::ptrdiff_t from_step = crowded ? kCopyStep : step;
+      for (std::size_t at = 0; at < length; at += kTurnBytes, ahead += kUnit * kTurnBytes / 2) {
         FEWBITS_UNROLL
-        for (std::size_t i = 0; i < kTurnRows; i += 4) {
-          reader.take(rows_in<Widener>(words, i), at / kBytes + i, held[v]);
+        for (std::size_t i = 0; i < kUnit * kTurnBytes / 2; i += kCacheLine) {
+          __builtin_prefetch(ahead + i, 0, 2);
+          __builtin_prefetch(ahead + half + i, 0, 2);
+        }
+        FEWBITS_UNROLL
+        for (std::size_t v = 0; v < kVectors; ++v) {
+          const auto line = static_cast<std::ptrdiff_t>(v * kFloatLanes);
+          const auto words = load_turned<std::uint32_t>(from + line * from_step + at, from_step);
+          FEWBITS_UNROLL
+          for (std::size_t i = 0; i < kTurnBytes / kBytes; i += 4) {
+            reader.take(rows_in<Widener>(words, i), (part + at) / kBytes + i, held[v]);
+          }
         }
       }
     }
@@ -173,12 +228,12 @@ HWY_NOINLINE void down_columns(const LateCast& cast, Range rows, Range columns, 
 }
 
 /// Goes along a few rows at a time, and fetches the next ones meanwhile.
-template <class Widener, bool kStores>
+template <class Widener, Use kUse>
 HWY_NOINLINE void along_rows(const LateCast& cast, Range rows, Range columns, const float* a,
                              float* out, std::size_t stride) {
   using Code = typename Widener::Code;
   constexpr std::ptrdiff_t kRows = 8;
-  const Reader<kStores> reader(cast, columns.begin, a, out, stride);
+  const Reader<kUse> reader(cast, columns.begin, a, out, stride);
   const std::ptrdiff_t step = cast.line_step;
   // Short runs belong to a window that moves sideways.
   const std::size_t width = columns.size();
@@ -208,20 +263,29 @@ HWY_NOINLINE void along_rows(const LateCast& cast, Range rows, Range columns, co
   }
 }
 
-template <class Widener, bool kStores>
+template <class Widener, Use kUse>
+auto walk_in_order(const LateCast& cast) {
+  return cast.by_columns ? &down_columns<Widener, kUse> : &along_rows<Widener, kUse>;
+}
+
+template <Use kUse>
 auto walk_for(const LateCast& cast) {
-  return cast.by_columns ? &down_columns<Widener, kStores> : &along_rows<Widener, kStores>;
+  return cast.source == Format::fp32()   ? walk_in_order<FloatWidener, kUse>(cast)
+         : cast.source == Format::bf16() ? walk_in_order<BrainWidener, kUse>(cast)
+                                         : walk_in_order<HalfWidener, kUse>(cast);
 }
 
 }  // namespace
 }  // namespace late
 
-template <bool kStores>
+/// Without `a`, it stores.
 void late_kernel(const LateCast& cast, Range rows, Range columns, const float* a, float* out,
                  std::size_t stride) {
-  const auto walk = cast.source == Format::fp32()   ? late::walk_for<FloatWidener, kStores>(cast)
-                    : cast.source == Format::bf16() ? late::walk_for<BrainWidener, kStores>(cast)
-                                                    : late::walk_for<HalfWidener, kStores>(cast);
+  using late::Use;
+  const auto walk = a == nullptr             ? late::walk_for<Use::store>(cast)
+                    : !cast.rounds           ? late::walk_for<Use::sum>(cast)
+                    : cast.scales == nullptr ? late::walk_for<Use::round_and_sum>(cast)
+                                             : late::walk_for<Use::scale_and_sum>(cast);
   walk(cast, rows, columns, a, out, stride);
 }
 
@@ -265,7 +329,7 @@ void read_late_definition(const LateCast& cast, Range rows, Range columns, float
 
 void read_late(const LateCast& cast, Range rows, Range columns, float* out, std::size_t stride) {
   if (rows.size() == 0 || columns.size() == 0) return;
-  const LateKernel kernel = FEWBITS_DISPATCH(late_kernel<true>, LateKernel{});
+  const LateKernel kernel = FEWBITS_DISPATCH(late_kernel, LateKernel{});
   const std::size_t height = kernel != nullptr ? rows.size() - rows.size() % LateCast::kRowUnit : 0;
   const std::size_t width = columns.size() - columns.size() % LateCast::kColumnUnit;
   const Range upper{rows.begin, rows.begin + height};
@@ -281,7 +345,7 @@ void read_late(const LateCast& cast, Range rows, Range columns, float* out, std:
 }
 
 void sum_late(const LateCast& cast, const float* a, Range rows, Range columns, float* sums) {
-  FEWBITS_DISPATCH(late_kernel<false>, LateKernel{})(cast, rows, columns, a, sums, 0);
+  FEWBITS_DISPATCH(late_kernel, LateKernel{})(cast, rows, columns, a, sums, 0);
 }
 
 }  // namespace fewbits::detail

@@ -20,6 +20,9 @@
 namespace fewbits::detail {
 namespace {
 
+// With more rows the cast is a small part of the time, and a pass in vain would be a large one.
+constexpr std::size_t kMostRows = 32;
+
 // The bits of largest magnitudes: one for a tensor, or one for each column.
 using Magnitudes = std::vector<std::int32_t>;
 
@@ -132,12 +135,12 @@ class LateOperand {
     has_column_scales_ = scales.size() > 1;
     scales.resize(matrix_.columns, float{scales[0]});
     scales_ = std::move(scales);
-    const bool scaled = std::ranges::any_of(scales_, [](float scale) { return scale != 1; });
-    cast_.scales = scaled ? scales_.data() : nullptr;
+    scaled_ = std::ranges::any_of(scales_, [](float scale) { return scale != 1; });
+    cast_.scales = scales_.data();
   }
 
   [[nodiscard]] StoredOperand stored() const {
-    if (cast_.scales == nullptr) return {matrix_, {}, false};
+    if (!scaled_) return {matrix_, {}, false};
     Scales scales{.values = cast_.scales};
     if (has_column_scales_) scales.line_block = scales.line_stride = 1;
     return {matrix_, scales, true};
@@ -184,6 +187,7 @@ class LateOperand {
   Magnitudes largest_;
   std::vector<float> scales_;
   bool has_column_scales_ = false;
+  bool scaled_ = false;
 };
 
 bool multiply_choosing_scales(LateOperand& operand, const TensorView& values,
@@ -220,7 +224,7 @@ bool multiply_casting_late(std::size_t rows, const Operand& b, const NumberType&
                            const std::function<void(const StoredOperand&)>& multiply) {
   const auto* values = std::get_if<TensorView>(&b);
   // The scalar definition casts first, so that tests can hold this to it.
-  if (values == nullptr || rows == 0 || rows > kMostLateRows || active_isa() == Isa::scalar ||
+  if (values == nullptr || rows == 0 || rows > kMostRows || active_isa() == Isa::scalar ||
       accumulator.kind == Accumulator::Kind::exact) {
     return false;
   }
@@ -233,7 +237,7 @@ bool multiply_casting_late(std::size_t rows, const Operand& b, const NumberType&
       return multiply_choosing_scales(operand, *values, checked, multiply) &&
              operand.was_in_range();
     }
-    if (cast->rounds) operand.set_scales({Caster(checked).scale_as<float>()});
+    if (!checked.is_plain_float()) operand.set_scales({Caster(checked).scale_as<float>()});
     multiply(operand.stored());
     return operand.was_in_range();
   } catch (const Error&) {

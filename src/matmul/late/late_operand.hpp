@@ -4,12 +4,8 @@
 #include <functional>
 
 #include "matmul/operand.hpp"
-#include "matmul/tiling.hpp"
 
 namespace fewbits::detail {
-
-/// So few rows are never shared out between threads, which would then read the same columns.
-inline constexpr std::size_t kMostLateRows = kTileRowUnit;
 
 /// Calls `multiply` with a b that is cast late, and again if a guessed scale was wrong. False if
 /// that is not for this product of `rows` rows, or if a value needs more than rounding: then
