@@ -367,3 +367,34 @@ def test_mixtrals_ways_to_run_experts_agree(torch, fbt, require):
         assert "model.layers.0.mlp.experts" in run.layers
         assert run.coverage == pytest.approx(of_weights / (of_weights + of_attention), rel=1e-3)
         torch.testing.assert_close(results[-1], results[0])
+
+
+@pytest.mark.parametrize("operands", ["e4m3fn@auto", "int8@auto-row", "bf16", "mxfp4"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_inference_has_the_bits_of_training_after_any_change_of_a_weight(
+    torch, nn, fbt, operands, dtype
+):
+    model = nn.Sequential(nn.Linear(64, 48), nn.ReLU(), nn.Linear(48, 64, bias=False))
+    model, x = model.to(getattr(torch, dtype)), torch.randn(1, 1, 64).to(getattr(torch, dtype))
+    with fbt.emulate(model, operands=operands) as run:
+        for factor in (1, 1, 1.7, 1, 0.01):
+            model[0].weight.data[5].mul_(factor)
+            with torch.no_grad():
+                y = model(x)
+            # More rows take another way, with the same scales.
+            assert torch.equal(y, model(x.expand(40, 1, 64))[:1])
+    assert run.coverage == 1
+
+
+def test_inference_draws_anew_and_keeps_to_skip(torch, nn, fbt):
+    model = nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64))
+    model[1].weight = model[0].weight
+    x = torch.randn(1, 64)
+    with torch.no_grad():
+        with fbt.emulate(model, operands=("fp32", "e4m3fn,rounding=stochastic")):
+            assert not torch.equal(model(x), model(x))
+        hidden = model[0](x)
+        expected = fbt.matmul(hidden, model[1].weight.T, bias=model[1].bias, operands="e4m3fn")
+        with fbt.emulate(model, operands="e4m3fn", skip="0") as run:
+            assert torch.equal(model(x), expected)
+    assert run.coverage == 0.5

@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from fewbits.torch._arithmetic import Arithmetic
-from fewbits.torch._eager import is_outside_compile
+from fewbits.torch._inference import linear_at_once
 from fewbits.torch._layer import Layer
 from fewbits.torch._matmul import multiply
 from fewbits.torch._number_types import arithmetic_dtype
@@ -18,7 +21,10 @@ from fewbits.torch._products import COMPOSITES, PRODUCTS, is_opaque_product
 from fewbits.torch._products.site import Site, UnsupportedError
 from fewbits.torch._run import checkpointing
 from fewbits.torch._training import multiply_by_recipe
-from fewbits.torch._weights import Weights, tensors_in
+from fewbits.torch._weights import Weights, identity, tensors_in
+
+# What a norm does with its weight.
+_BINARY = frozenset((Tensor.mul, Tensor.add, torch.mul, torch.add))
 
 
 class _Thread(threading.local):
@@ -56,22 +62,46 @@ class Interception(TorchFunctionMode):
             _thread.interception = outer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if self.weights.is_traced:
-            return self._handle(func, args, kwargs)
-        if not is_outside_compile():  # A model that runs eagerly may call a compiled function.
-            return _handle_eagerly(self, func, args, kwargs)
-        # Most operations are no product, and begin with an activation: so their result is one.
-        if not args or "out" in kwargs or not self.weights.is_activation(args[0]):
-            return self._handle(func, args, kwargs)
-        if self.is_paused or not _is_plain(func):
-            return self._handle(func, args, kwargs)
+        weights = self.weights
+        if weights.is_traced:
+            return self._handle(func, args, kwargs or {})
+        # A model that runs eagerly may call a compiled function.
+        if is_dynamo_compiling() or get_eval_frame_callback() is not None:
+            return _handle_eagerly(self, func, args, kwargs or {})
+        if self.is_paused or not args or (kwargs and "out" in kwargs):
+            return self._handle(func, args, kwargs or {})
+        # A token takes thousands of calls, so the usual ones end here: an operation that is no
+        # product makes an activation of an activation.
+        known, probe = weights.by_id, args[0]
+        if type(probe) is not Tensor:
+            if type(probe) in (list, tuple) and probe:
+                probe = probe[0]
+            elif func in _BINARY:
+                probe = args[-1]
+        if type(probe) is not Tensor or identity(probe) in known or not _is_plain(func):
+            return self._handle(func, args, kwargs or {})
         self.is_paused = True
         try:
-            result = func(*args, **kwargs)
+            result = func(*args, **kwargs) if kwargs else func(*args)
         finally:
             self.is_paused = False
-        self.weights.unmark(result)
+        if identity(result) in known:
+            weights.mark([result], None)
+        return result
+
+    def infer_linear(self, layer: Layer, module: torch.nn.Linear, x: Any) -> Tensor | None:
+        """The module's `forward`, if that needs no more than its product."""
+        if layer.arithmetic is None or layer.skipped or layer.run.training is not None:
+            return None
+        weight, bias = module._parameters.get("weight"), module._parameters.get("bias", False)
+        if (origin := self.weights.origin(weight)) is None or module._buffers:
+            return None
+        if origin.layer is not layer:
+            self.weights.register(module)  # So a tied weight is its user's.
+        result, count = linear_at_once(layer.arithmetic, x, weight, bias)
+        if result is not None:
+            layer.was_multiplied = True
+            layer.run.tally.add(count, True)
         return result
 
     def _handle(self, func: Any, args: Any, kwargs: Any) -> Any:

@@ -1,6 +1,7 @@
 """What `emulate` notes on each module of a model."""
 
 import dataclasses
+from typing import Any
 
 import torch
 
@@ -21,6 +22,12 @@ class Layer:
     was_multiplied: bool = False
     # Its weights' names in the run's history.
     history_keys: set[str] = dataclasses.field(default_factory=set)
+    # What `Weights` last noted of each weight, by its name. Making it at each call would be slow.
+    entries: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of the model has other weights."""
+        return vars(self) | {"entries": {}}
 
     def describe(self) -> str:
         return f"the module {self.name!r}" if self.name else "the model's own code"

@@ -9,7 +9,6 @@ from fewbits._core import Quantized
 from fewbits._types import NumberType
 from fewbits.torch import _operators
 from fewbits.torch._arithmetic import Arithmetic, OperandTypes
-from fewbits.torch._eager import needs_only_values
 from fewbits.torch._quantize import straight_through
 from fewbits.torch._quantized_product import is_quantized, multiply_quantized
 
@@ -113,11 +112,8 @@ def multiply(
     keep_stated_seeds: bool = False,
 ) -> torch.Tensor:
     """Layers do not keep a stated seed: with the same draws at each step, errors would add up."""
-    draws, dtype = arithmetic.draws(a, keep_stated_seeds), arithmetic.result_dtype(a)
-    if needs_only_values(a, b, bias) and min(a.ndim, b.ndim) > 1:
-        return _operators.matmul_now(a, b, bias, draws, *arithmetic.settings(a), dtype)
     function = _Product if torch.compiler.is_compiling() else _ProductBothWays
-    settings = draws, arithmetic, dtype
+    settings = arithmetic.draws(a, keep_stated_seeds), arithmetic, arithmetic.result_dtype(a)
     return with_matrix_axes(lambda *operands: function.apply(*operands, *settings), a, b, bias)
 
 

@@ -5,12 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
+from torch.compiler import is_compiling
+from torch.nn import Linear
 from torch.nn.utils.parametrize import ParametrizationList
 
-from fewbits.torch._eager import is_outside_compile
 from fewbits.torch._interception import Interception, current
 from fewbits.torch._layer import layer_of
 from fewbits.torch._weights import Origin, Weights
+
+# Some libraries patch the class.
+_LINEAR_FORWARD = Linear.forward if Linear.forward.__module__ == Linear.__module__ else None
 
 
 def method_names(kind: type) -> list[str]:
@@ -43,21 +48,24 @@ class Method:
         return self.replaced or getattr(type(self.module), self.__name__).__get__(self.module)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_outside_compile() and not torch.compiler.is_compiling():
-            return self._call(args, kwargs)
-        # torch.compile gives up on a function for good, and that should not be this one.
-        return self._trace_or_call(args, kwargs)
+        if is_compiling() or get_eval_frame_callback() is not None:
+            # torch.compile gives up on a function for good, and that should not be this one.
+            return self._trace_or_call(args, kwargs)
+        module = self.module
+        if type(module) is Linear and self.replaced is None and len(args) == 1 and not kwargs:
+            layer, interception = layer_of(module), current()
+            if layer is not None and interception is not None and Linear.forward is _LINEAR_FORWARD:
+                result = interception.infer_linear(layer, module, args[0])
+                if result is not None:
+                    return result
+        return self._call(args, kwargs)
 
     def _trace_or_call(self, args: Any, kwargs: Any) -> Any:
         outer = current()
         layer = layer_of(self.module)
         # A recipe's report and history are Python's, so no graph can hold them.
         is_traceable = layer is None or not layer.run.has_recipe
-        if (
-            torch.compiler.is_compiling()
-            and is_traceable
-            and (outer is None or outer.weights.is_traced)
-        ):
+        if is_compiling() and is_traceable and (outer is None or outer.weights.is_traced):
             with _OneGraphOrNone():
                 return self._call(args, kwargs)
         return _call_eagerly(self, args, kwargs)
@@ -68,23 +76,24 @@ class Method:
         return getattr(type(self.module), self.__name__)(self.module, *args, **kwargs)
 
     def _call(self, args: Any, kwargs: Any) -> Any:
-        layer, interception = layer_of(self.module), current()
+        module, interception = self.module, current()
+        layer = layer_of(module)
         if layer is None:  # A method that was kept beyond `undo`.
             return self._call_original(*args, **kwargs)
         if interception is None:
             interception = Interception(layer, Weights())
             interception.weights.mark([*args, *kwargs.values()], None)
-            for module in self.module.modules():
-                interception.weights.register(module)
+            interception.weights.register_all(self.module)
             return interception.run(self._call, (args, kwargs), {})
 
         # A parametrization makes the weight. Its products are not the layer's.
-        makes_weight = isinstance(self.module, ParametrizationList)
+        makes_weight = isinstance(module, ParametrizationList)
         outer = interception.layer, interception.attention_count
         interception.layer, interception.attention_count = layer, 0
         try:
-            interception.is_paused = True
-            interception.weights.register(self.module)  # So a tied weight is its user's.
+            if module._parameters or module._buffers:
+                interception.is_paused = True
+                interception.weights.register(module)  # So a tied weight is its user's.
             interception.is_paused = makes_weight
             result = self._call_original(*args, **kwargs)
             if makes_weight:

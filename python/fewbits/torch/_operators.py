@@ -32,9 +32,8 @@ def for_each_sample(
     return torch.stack(results)[: info.batch_size], 0
 
 
-def _operator(function: Callable[..., torch.Tensor], name: str | None = None) -> Any:
-    name = f"fewbits::{name or function.__name__}"
-    operator = torch.library.custom_op(name, function, mutates_args=())
+def _operator(function: Callable[..., torch.Tensor]) -> Any:
+    operator = torch.library.custom_op(f"fewbits::{function.__name__}", function, mutates_args=())
     operator.register_vmap(functools.partial(for_each_sample, operator))
     return operator
 
@@ -71,7 +70,8 @@ def _(x: torch.Tensor, *others: Any) -> torch.Tensor:
     return x.new_empty(x.shape, dtype=others[-1])
 
 
-def matmul_now(
+@_operator
+def matmul(
     a: torch.Tensor,
     b: torch.Tensor,
     bias: torch.Tensor | None,
@@ -85,9 +85,6 @@ def matmul_now(
     *operands, accumulate, output = seeded([a_type, b_type, accumulate, output], draws)
     result = fb.matmul(a, b, bias=bias, operands=operands, accumulate=accumulate, output=output)
     return _tensor(result, a, dtype)
-
-
-matmul = _operator(matmul_now, "matmul")
 
 
 @matmul.register_fake  # type: ignore[untyped-decorator]

@@ -42,6 +42,9 @@ class _Recomputation(Interception):
         self.weights.follow(name, tensors_in([*args, *kwargs.values()]), result)
         return result
 
+    def infer_linear(self, layer: Layer, module: Any, x: Any) -> None:
+        return None
+
     def _emulating(self) -> bool:
         if self.layer.run not in live_runs:
             raise RuntimeError(ENDED)

@@ -18,6 +18,8 @@ _MADE_OF_THE_FIRST = ("to", "type_as", "expand_as", "view_as", "reshape_as")
 _LOOK_UPS = ("__getitem__", "index", "index_select", "gather")
 # Looked up in a stack of matrices, a weight stays one. Rows of a table are activations.
 _AXES_OF_A_STACK = 3
+# Unique among live objects, as `id` is. That one runs audit hooks, which some libraries install.
+identity = object.__hash__
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,45 +57,32 @@ def own_weights(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
             yield name, buffer
 
 
-class _WeakOrigins:
-    """By each tensor's identity, so that a converted weight is freed as early as ever."""
-
-    def __init__(self) -> None:
-        self.by_id: dict[int, tuple[weakref.ref[torch.Tensor], Origin | None]] = {}
-
-    def __contains__(self, tensor: torch.Tensor) -> bool:
-        entry = self.by_id.get(id(tensor))
-        return entry is not None and entry[0]() is tensor
-
-    def get(self, tensor: torch.Tensor) -> Origin | None:
-        entry = self.by_id.get(id(tensor))
-        return entry[1] if entry is not None and entry[0]() is tensor else None
-
-    def __setitem__(self, tensor: torch.Tensor, origin: Origin | None) -> None:
-        self.by_id[id(tensor)] = weakref.ref(tensor), origin
-
-
 class Weights:
     def __init__(self) -> None:
         self.is_traced: bool = torch.compiler.is_compiling()
-        # A trace holds no memory.
-        self._origins: Any = {} if self.is_traced else _WeakOrigins()
+        # Weak, so that a converted weight is freed as early as ever. An entry may outlive its
+        # tensor, and then says nothing of another with that id.
+        self.by_id: dict[int, tuple[weakref.ref[torch.Tensor], Origin]] = {}
+        # A trace holds no memory, and has no ids.
+        self._traced: dict[torch.Tensor, Origin | None] = {}
 
     def origin(self, value: Any) -> Origin | None:
+        if not self.is_traced:
+            entry = self.by_id.get(identity(value))
+            return entry[1] if entry is not None and entry[0]() is value else None
         if not isinstance(value, torch.Tensor):
             return None
-        if not self.is_traced or value in self._origins:
-            return self._origins.get(value)  # type: ignore[no-any-return]
+        if value in self._traced:
+            return self._traced[value]
         return _LOST if value._base is None else self.origin(value._base)
 
-    def is_activation(self, value: Any) -> bool:
-        """Outside a trace."""
-        return isinstance(value, torch.Tensor) and self._origins.get(value) is None
-
-    def unmark(self, result: Any) -> None:
-        """Outside a trace, notes that the result of an operation is an activation."""
-        if id(result) in self._origins.by_id:
-            self.mark([result], None)
+    def _set(self, tensor: torch.Tensor, origin: Origin | None) -> None:
+        if self.is_traced:
+            self._traced[tensor] = origin
+        elif origin is None:
+            self.by_id.pop(identity(tensor), None)
+        else:
+            self.by_id[identity(tensor)] = weakref.ref(tensor), origin
 
     def is_weight(self, value: Any) -> bool:
         origin = self.origin(value)
@@ -103,24 +92,43 @@ class Weights:
 
     def mark(self, values: Iterable[Any], origin: Origin | None) -> None:
         for tensor in tensors_in(values):
-            is_news = origin is not None or self.is_traced or tensor in self._origins
             # An operation in place, or one that returns its argument, leaves a parameter a weight.
-            if is_news and not isinstance(tensor, torch.nn.Parameter):
-                self._origins[tensor] = origin
+            if not isinstance(tensor, torch.nn.Parameter):
+                self._set(tensor, origin)
 
     def register(self, module: torch.nn.Module) -> None:
         """Notes the module's tensors as they are now: `functional_call` may have replaced them."""
-        if not (module._parameters or module._buffers) or (layer := layer_of(module)) is None:
+        if (layer := layer_of(module)) is None:
             return
         for buffer in module._buffers.values():
             if buffer is not None:
-                self._origins[buffer] = _CONSTANT
-        for name, weight in own_weights(module):
-            known = None if self.is_traced else self._origins.get(weight)
-            if known is not None and known.layer is layer and known.name == name:
+                self._set(buffer, _CONSTANT)
+        for name, weight in own_weights(module) if module._buffers else module._parameters.items():
+            if weight is None:
                 continue
             is_skipped = layer.arithmetic is None or name in layer.skipped
-            self._origins[weight] = Origin(layer, is_skipped, name)
+            if self.is_traced:
+                self._traced[weight] = Origin(layer, is_skipped, name)
+                continue
+            entry = layer.entries.get(name)
+            if entry is None or entry[0]() is not weight or entry[1].is_skipped != is_skipped:
+                entry = layer.entries[name] = weakref.ref(weight), Origin(layer, is_skipped, name)
+            self.by_id[identity(weight)] = entry
+
+    def register_all(self, model: torch.nn.Module) -> None:
+        if self.is_traced:
+            for module in model.modules():
+                self.register(module)
+            return
+        # The same order, in a third of the time.
+        waiting: list[Any] = [model]
+        seen = {None}
+        while waiting:
+            if (module := waiting.pop()) not in seen:
+                seen.add(module)
+                if module._parameters or module._buffers:
+                    self.register(module)
+                waiting.extend(reversed(module._modules.values()))
 
     def follow(self, name: str, inputs: list[torch.Tensor], result: Any) -> None:
         """Gives the result of an operation that is no product its origin."""
