@@ -77,11 +77,11 @@ def mxfp4_product() -> Contest:
 def jobs() -> Iterator[Job]:
     # A tolerance is about ten times the rounding error of that accumulator and of OpenBLAS.
     for accumulate, operands, tolerance, target in [
-        ("h100", "fp16", 1e-5, 0.2),
-        ("h100", "e4m3fn", 1e-2, 0.2),
+        ("h100", "fp16", 1e-5, 0.25),
+        ("h100", "e4m3fn", 1e-2, 0.25),
         ("h100,promote=128", "e4m3fn", 2e-3, None),
         ("a100", "bf16", 1e-5, None),
-        ("mi300", "fp16", 1e-5, None),
+        ("mi300", "fp16", 1e-5, 0.2),
         ("rdna3", "fp16", 1e-5, None),
         ("b200", "mxfp8-e4m3", 1e-5, 0.15),
         ("b200", "mxfp4", 1e-5, 0.15),
