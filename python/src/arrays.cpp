@@ -89,7 +89,7 @@ std::pair<nb::object, ElementType> unwrap(nb::handle object, const char* name, b
   const nb::object array = pair[0];
   if (!PyArray_Check(array.ptr())) return unwrap_dlpack(array, name);
   if (!pair[1].is_none()) {
-    const ElementType type = ElementType::coded(remembered_type(pair[1], name).format);
+    const ElementType type = ElementType::coded(shared_type(pair[1], name)->format);
     if (array.is(object)) coded_dtypes.remember(dtype_of(array), type);
     return {array, type};
   }

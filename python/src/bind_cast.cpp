@@ -21,17 +21,17 @@ NdArray cast(const ArrayLike& x, const NumberTypeLike& fmt, const ArrayLike& sca
   }
   Place place{{"x", x.object}, {"scale", scale.object}, {"out", out.object}};
   const Input values = place.input(x.object, "x");
-  const NumberType type = number_type(fmt.object, "fmt");
+  const SharedType type = shared_type(fmt.object, "fmt");
   const CastOptions options{.scale = place.scale(scale.object),
                             .rounding = place.rounding(rounding.object),
                             .overflow = overflow_of(overflow.object)};
   const ElementType real =
       values.view.type == ElementType::of<double>() ? values.view.type : ElementType::of<float>();
   const Output result = place.output_or_new(
-      out.object, Encodes ? ElementType::codes_of(type.format) : real, values.view.shape);
+      out.object, Encodes ? ElementType::codes_of(type->format) : real, values.view.shape);
   place.run_on_elements(Encodes ? &encode : &quantize,
                         Encodes ? &CudaBackEnd::encode : &CudaBackEnd::quantize, values.view,
-                        result.view, type, options);
+                        result.view, *type, options);
   return result.array;
 }
 
@@ -44,11 +44,11 @@ NdArray decode_codes(const ArrayLike& codes, const NumberTypeLike& fmt, const Ar
   }
   Place place{{"codes", codes.object}, {"scale", scale.object}, {"out", out.object}};
   const Input source = place.input(codes.object, "codes");
-  const NumberType type = number_type(fmt.object, "fmt");
+  const SharedType type = shared_type(fmt.object, "fmt");
   const DecodeOptions options{.scale = place.scale(scale.object)};
   const Output result = place.output_or_new(out.object, real, source.view.shape);
   require_dtype(real, result);
-  place.run_on_elements(&decode, &CudaBackEnd::decode, source.view, result.view, type, options);
+  place.run_on_elements(&decode, &CudaBackEnd::decode, source.view, result.view, *type, options);
   return result.array;
 }
 

@@ -175,16 +175,16 @@ nb::typed<nb::object, Quantized> quantize_blocks(const ArrayLike& x, const Numbe
                                                  const RoundingLike& rounding) {
   Place place{{"x", x.object}};
   const Input values = place.input(x.object, "x");
-  const NumberType type = number_type(fmt.object, "fmt");
+  const SharedType type = shared_type(fmt.object, "fmt");
   BlockOptions options{.axis = axis, .rounding = place.rounding(rounding.object)};
   if (scale_rule)
     options.scale_rule = detail::parse_name(detail::kScaleRuleNames, *scale_rule, "scale rule");
   if (place.is_gpu()) {
     return Place::to_python(
-        place.run_on_gpu(&CudaBackEnd::block_quantize, values.view, type, options));
+        place.run_on_gpu(&CudaBackEnd::block_quantize, values.view, *type, options));
   }
   return nb::cast(
-      without_gil([&] { return block_quantize(values.view, type, options); }, values.view.size()));
+      without_gil([&] { return block_quantize(values.view, *type, options); }, values.view.size()));
 }
 
 using Axes = std::optional<std::variant<int, std::vector<int>>>;

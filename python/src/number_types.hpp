@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "bindings.hpp"
@@ -19,8 +20,9 @@ std::string type_text(nb::handle object, const char* name);
 /// `NumberType::parse` of `type_text`, quick for a text that was seen before.
 NumberType number_type(nb::handle object, const char* name);
 
-/// The same without a copy. It lasts until Python runs, or this is called again.
-const NumberType& remembered_type(nb::handle object, const char* name);
+/// The same without a copy. The reference lasts until Python runs, or this is called again.
+using SharedType = std::shared_ptr<const NumberType>;
+const SharedType& shared_type(nb::handle object, const char* name);
 
 /// The element type that a `dtype=` argument names.
 ElementType float_type(const NumberTypeLike& dtype);

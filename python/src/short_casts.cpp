@@ -36,7 +36,7 @@ nb::object cast_plain(bool encodes, const detail::Caster& caster, nb::handle x,
                                              nb::handle overflow) {
   const PlainArray values = plain_array(x);
   if (values.kind != 'f' || values.bytes < sizeof(float) || values.size > kBriefElements) return {};
-  const NumberType& type = remembered_type(fmt, "fmt");
+  const NumberType& type = *shared_type(fmt, "fmt");
   const double fixed = fixed_scale(type, scale);
   if (!(fixed > 0)) return {};
   const auto cast = [&](const Rounding& mode) {
@@ -56,7 +56,7 @@ nb::object cast_plain(bool encodes, const detail::Caster& caster, nb::handle x,
   const PlainArray source = plain_array(codes);
   if (source.kind != 'u' || source.size > kBriefElements) return {};
   const detail::DefaultFloatFlags flags;
-  const NumberType& type = remembered_type(fmt, "fmt");
+  const NumberType& type = *shared_type(fmt, "fmt");
   const Format format = type.format;
   const auto fixed = static_cast<float>(fixed_scale(type, scale));
   if (!(fixed > 0) || std::isinf(fixed) || std::cmp_not_equal(source.bytes, format.code_bytes())) {

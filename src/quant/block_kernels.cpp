@@ -21,9 +21,9 @@ HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 namespace {
 
-using D = hn::ScalableTag<float>;
-using L = LaneBits<D>;
-constexpr std::size_t kLanes = hn::MaxLanes(D{});
+using DF = hn::ScalableTag<float>;
+using L = LaneBits<DF>;
+constexpr std::size_t kFloats = hn::MaxLanes(DF{});
 
 struct LaneScales {
   L::Bits codes;
@@ -42,14 +42,14 @@ HWY_INLINE LaneScales mx_scales(const BlockRule& rule, L::Values largest) {
 }
 
 HWY_INLINE LaneScales nvfp4_scales(const BlockRule& rule, L::Values largest) {
-  const LaneCast<D> cast(nvfp4_scale_plan());
-  const L::Values tensor_scale = hn::Set(D{}, rule.tensor_scale);
-  const L::Values wanted = rule.multiplies() ? largest * hn::Set(D{}, rule.to_block_scale)
-                                             : largest / hn::Set(D{}, 6) / tensor_scale;
+  const LaneCast<DF> cast(nvfp4_scale_plan());
+  const L::Values tensor_scale = hn::Set(DF{}, rule.tensor_scale);
+  const L::Values wanted = rule.multiplies() ? largest * hn::Set(DF{}, rule.to_block_scale)
+                                             : largest / hn::Set(DF{}, 6) / tensor_scale;
   L::Values scale = cast.round<LaneMethod::by_addition>(wanted) * tensor_scale;
   if (rule.multiplies()) {
-    const L::Values inverse = hn::Min(hn::Set(D{}, 1) / scale, hn::Set(D{}, FLT_MAX));
-    scale = hn::IfThenZeroElse(scale == hn::Zero(D{}), inverse);
+    const L::Values inverse = hn::Min(hn::Set(DF{}, 1) / scale, hn::Set(DF{}, FLT_MAX));
+    scale = hn::IfThenZeroElse(scale == hn::Zero(DF{}), inverse);
   }
   return {cast.encode<LaneMethod::by_addition>(wanted), scale};
 }
@@ -57,14 +57,14 @@ HWY_INLINE LaneScales nvfp4_scales(const BlockRule& rule, L::Values largest) {
 /// True if a divisor is zero.
 HWY_INLINE bool choose_vector(const BlockRule& rule, const float* maxima, std::uint8_t* codes,
                               float* divisors) {
-  const L::Values largest = hn::LoadU(D{}, maxima);
+  const L::Values largest = hn::LoadU(DF{}, maxima);
   const LaneScales scales =
       rule.is_nvfp4() ? nvfp4_scales(rule, largest) : mx_scales(rule, largest);
   const L::Mask finite = L::less(L::bits_of(largest), L::infinity());
   const L::Bits nan = L::word(rule.is_nvfp4() ? kNvfp4NanScale : kMxNanScale);
   store_narrowed(L::DU{}, hn::IfThenElse(finite, scales.codes, nan), codes);
   const L::Bits kept = hn::IfThenElseZero(finite, L::bits_of(scales.divisors));
-  hn::StoreU(L::values_of(kept), D{}, divisors);
+  hn::StoreU(L::values_of(kept), DF{}, divisors);
   return !hn::AllFalse(L::DU{}, kept == L::word(0));
 }
 
@@ -99,15 +99,15 @@ void encode_as(const Format& format, const float* values, const BlockRows rows,
       bytes::FourVectors x;
       HWY_UNROLL(4)
       for (std::size_t k = 0; k < x.size(); ++k) {
-        const float* from = values + i + k * kLanes;
-        if (k * kLanes % kPiece == 0) {
+        const float* from = values + i + k * kFloats;
+        if (k * kFloats % kPiece == 0) {
           // Fetches the run after this one, whose maxima would otherwise wait for memory.
           const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(from) + distance;
           hwy::Prefetch(reinterpret_cast<const float*>(ahead));  // NOLINT(*-int-to-ptr)
         }
-        const L::Values factor = hn::Set(D{}, factors[index >> kPlaces]);
-        x[k] = Multiplies ? hn::LoadU(D{}, from) * factor : hn::LoadU(D{}, from) / factor;
-        if ((k + 1) * kLanes % kPiece == 0) index += per_piece;
+        const L::Values factor = hn::Set(DF{}, factors[index >> kPlaces]);
+        x[k] = Multiplies ? hn::LoadU(DF{}, from) * factor : hn::LoadU(DF{}, from) / factor;
+        if ((k + 1) * kFloats % kPiece == 0) index += per_piece;
       }
       encoder.store(x, codes + i);
     }
@@ -116,8 +116,8 @@ void encode_as(const Format& format, const float* values, const BlockRows rows,
 
 template <bool Multiplies>
 auto block_encoder_for(const Format& format) {
-  if (format.is_integer()) return &encode_as<FourAtATime<IntegerEncoder<D>>, Multiplies>;
-  if (format.is_table()) return &encode_as<FourAtATime<TableEncoder<D>>, Multiplies>;
+  if (format.is_integer()) return &encode_as<FourAtATime<IntegerEncoder<DF>>, Multiplies>;
+  if (format.is_table()) return &encode_as<FourAtATime<TableEncoder<DF>>, Multiplies>;
   return &encode_as<ByteEncoder, Multiplies>;
 }
 
@@ -127,13 +127,13 @@ bool block_scales_kernel(const BlockRule& rule, const float* maxima, std::size_t
                          std::uint8_t* codes, float* divisors) {
   bool any_zero = false;
   std::size_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
+  for (; i + kFloats <= count; i += kFloats) {
     any_zero = choose_vector(rule, maxima + i, codes + i, divisors + i) || any_zero;
   }
   if (i == count) return any_zero;
-  float padded[kLanes];
-  std::uint8_t padded_codes[kLanes];
-  for (std::size_t lane = 0; lane < kLanes; ++lane) {
+  float padded[kFloats];
+  std::uint8_t padded_codes[kFloats];
+  for (std::size_t lane = 0; lane < kFloats; ++lane) {
     padded[lane] = maxima[std::min(i + lane, count - 1)];
   }
   any_zero = choose_vector(rule, padded, padded_codes, padded) || any_zero;
@@ -145,11 +145,11 @@ bool block_scales_kernel(const BlockRule& rule, const float* maxima, std::size_t
 void encode_blocks_kernel(const CastPlan& plan, const BlockRule& rule, const float* values,
                           const BlockRows& rows, const float* divisors, std::uint8_t* codes,
                           const float* upcoming) {
-  HWY_ALIGN std::array<float, BlockRows::kMostBlocks + kLanes> inverses;
+  HWY_ALIGN std::array<float, BlockRows::kMostBlocks + kFloats> inverses;
   if (rule.gives_powers()) {  // The inverse of a power of two is exact.
     for (std::size_t i = 0, end = rows.blocks() + bytes::kGroup / BlockRows::kBlockMultiple;
-         i < end; i += kLanes) {
-      hn::Store(hn::Set(D{}, 1) / hn::LoadU(D{}, divisors + i), D{}, &inverses[i]);
+         i < end; i += kFloats) {
+      hn::Store(hn::Set(DF{}, 1) / hn::LoadU(DF{}, divisors + i), DF{}, &inverses[i]);
     }
     divisors = inverses.data();
   }

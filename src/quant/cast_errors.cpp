@@ -26,8 +26,8 @@ namespace fewbits::detail::HWY_NAMESPACE {
 namespace {
 
 using Doubles = hn::ScalableTag<double>;
-using D = hn::ScalableTag<float>;
-using L = LaneBits<D>;
+using DF = hn::ScalableTag<float>;
+using L = LaneBits<DF>;
 
 template <class Tag>
 HWY_INLINE hn::Vec<Tag> load_finite(Tag tag, const hn::TFromD<Tag>* values) {
@@ -39,12 +39,12 @@ HWY_INLINE hn::Vec<Tag> load_finite(Tag tag, const hn::TFromD<Tag>* values) {
 using WideLanes = std::array<hn::Vec<Doubles>, 2>;
 
 HWY_INLINE WideLanes as_doubles(L::Values x) {
-  const hn::Half<D> half;
+  const hn::Half<DF> half;
   return {hn::PromoteTo(Doubles{}, hn::LowerHalf(half, x)),
           hn::PromoteTo(Doubles{}, hn::UpperHalf(half, x))};
 }
 HWY_INLINE WideLanes finite_doubles(const float* values) {
-  return as_doubles(load_finite(D{}, values));
+  return as_doubles(load_finite(DF{}, values));
 }
 HWY_INLINE WideLanes finite_doubles(const double* values) {
   return {load_finite(Doubles{}, values), load_finite(Doubles{}, values + hn::Lanes(Doubles{}))};
@@ -80,7 +80,7 @@ class NearestFloat {
   static constexpr bool kSymmetric = true;
 
   HWY_INLINE explicit NearestFloat(const Format& format)
-      : most_(hn::Set(D{}, decode_value(format, format.max_code()))),
+      : most_(hn::Set(DF{}, decode_value(format, format.max_code()))),
         first_normal_(L::power(format.min_exponent())),
         to_addend_(L::values_of(L::power(L::kMan - format.man()))) {}
 
@@ -102,9 +102,9 @@ class NearestInteger {
 
   HWY_INLINE explicit NearestInteger(const Format& format)
       : step_(L::values_of(L::power(format.min_exponent() - format.man()))),
-        least_(step_ * hn::Set(D{}, static_cast<float>(cast_range(format).least))),
-        most_(step_ * hn::Set(D{}, static_cast<float>(cast_range(format).most))),
-        addend_(step_ * hn::Set(D{}, 0x1.8p23F)) {}
+        least_(step_ * hn::Set(DF{}, static_cast<float>(cast_range(format).least))),
+        most_(step_ * hn::Set(DF{}, static_cast<float>(cast_range(format).most))),
+        addend_(step_ * hn::Set(DF{}, 0x1.8p23F)) {}
 
   HWY_INLINE L::Values operator()(L::Values x) const {
     return (hn::Min(hn::Max(x, least_), most_) + addend_) - addend_;
@@ -126,10 +126,10 @@ class NearestInTable {
   }
 
   HWY_INLINE L::Values operator()(L::Values x) const {
-    L::Values nearest = hn::Set(D{}, table_[0]);
+    L::Values nearest = hn::Set(DF{}, table_[0]);
     HWY_UNROLL(15)
     for (std::size_t i = 1; i < Format::kTableSize; ++i) {
-      nearest = hn::IfThenElse(x > hn::Set(D{}, middles_[i]), hn::Set(D{}, table_[i]), nearest);
+      nearest = hn::IfThenElse(x > hn::Set(DF{}, middles_[i]), hn::Set(DF{}, table_[i]), nearest);
     }
     return nearest;
   }
@@ -141,14 +141,14 @@ class NearestInTable {
 
 template <class Nearest>
 HWY_INLINE L::Values load_for(const float* values) {
-  const L::Values x = load_finite(D{}, values);
+  const L::Values x = load_finite(DF{}, values);
   return Nearest::kSymmetric ? hn::Abs(x) : x;
 }
 
 template <class Nearest>
 void sum_errors(const Format& format, std::span<const float> run, float scale, Sums& sums) {
   const Nearest nearest(format);
-  const L::Values scales = hn::Set(D{}, scale);
+  const L::Values scales = hn::Set(DF{}, scale);
   sum_squares(run.size(), sums, [&](std::size_t i) HWY_ATTR {
     const L::Values x = load_for<Nearest>(&run[i]);
     return differences(as_doubles(x), as_doubles(nearest(x / scales) * scales));
@@ -159,31 +159,31 @@ void sum_errors(const Format& format, std::span<const float> run, float scale, S
 template <class Nearest>
 void add_rough_errors(const Format& format, std::span<const float> run,
                       std::span<const float> scales, double* errors) {
-  constexpr std::size_t kLanes = hn::MaxLanes(D{});
+  constexpr std::size_t kLanes = hn::MaxLanes(DF{});
   HWY_ALIGN std::array<float, kRunLength> values;
   const std::size_t count = run.size();
   for (std::size_t i = 0; i < count; i += kLanes) {
-    hn::Store(load_for<Nearest>(&run[i]), D{}, &values[i]);
+    hn::Store(load_for<Nearest>(&run[i]), DF{}, &values[i]);
   }
   const Nearest nearest(format);
   for (std::size_t first = 0; first < scales.size(); first += kLanes) {
     const std::size_t used = std::min(kLanes, scales.size() - first);
     HWY_ALIGN std::array<float, kLanes> lanes;
     for (std::size_t i = 0; i < kLanes; ++i) lanes[i] = scales[first + std::min(i, used - 1)];
-    const L::Values inverse = hn::Set(D{}, 1) / hn::Load(D{}, lanes.data());
+    const L::Values inverse = hn::Set(DF{}, 1) / hn::Load(DF{}, lanes.data());
     // Eight sums hide the wait for each, and keep it within kRoughSum.
     std::array<L::Values, 8> sums;
-    sums.fill(hn::Zero(D{}));
+    sums.fill(hn::Zero(DF{}));
     for (std::size_t i = 0; i < count; i += sums.size()) {
       HWY_UNROLL(8)
       for (std::size_t k = 0; k < sums.size(); ++k) {
-        const L::Values quotient = hn::Set(D{}, values[i + k]) * inverse;
+        const L::Values quotient = hn::Set(DF{}, values[i + k]) * inverse;
         const L::Values error = quotient - nearest(quotient);
         sums[k] = hn::MulAdd(error, error, sums[k]);
       }
     }
     for (std::size_t k = 1; k < sums.size(); ++k) sums[0] += sums[k];
-    hn::Store(sums[0], D{}, lanes.data());
+    hn::Store(sums[0], DF{}, lanes.data());
     for (std::size_t i = 0; i < used; ++i) errors[first + i] += lanes[i];
   }
 }

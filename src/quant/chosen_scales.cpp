@@ -28,26 +28,37 @@ void refuse_specials(const TensorView& values, const NumberType& type) {
 }
 
 /// The same cast with a fixed float32 scale, and with the zero point as its format's zero.
-NumberType with_one_scale(NumberType type, const TensorView& values, std::optional<Reach> whole) {
+NumberType with_one_scale(const NumberType& type, const TensorView& values,
+                          std::optional<Reach> whole) {
+  NumberType fixed = type.format;
+  fixed.rounding = type.rounding;
   if (!type.chooses_scales()) {
-    type.scale = Caster(type).scale_as<float>();
-    return type;
+    fixed.scale = Caster(type).scale_as<float>();
+    fixed.overflow = type.overflow;
+    return fixed;
   }
   refuse_specials(values, type);
   const BlockRule rule = make_block_rule(type, 0);
   const Reach reach = whole ? *whole : reach_of(values, type);
-  type.scale = float_scale(rule, reach.largest());
+  fixed.scale = float_scale(rule, reach.largest());
+  fixed.overflow = type.overflow_policy();
   if (type.has(Level::Role::zero)) {
     const auto [scale, zero] =
         exact_in_float32(values.type)
             ? scale_and_zero(rule, static_cast<float>(reach.below), static_cast<float>(reach.above))
             : scale_and_zero(rule, reach.below, reach.above);
-    type.scale = scale;
-    type.format = Format::integers(type.format.bits(), false, static_cast<int>(zero));
+    fixed.scale = scale;
+    fixed.format = Format::integers(type.format.bits(), false, static_cast<int>(zero));
   }
-  type.overflow = type.overflow_policy();
-  type.levels.clear();
-  type.scale_rule.reset();
+  return fixed;
+}
+
+/// `checked_type`, with a copy in `changed` only if there is something to change.
+const NumberType& checked(const NumberType& type, const BlockOptions& options,
+                          std::optional<NumberType>& changed) {
+  if (options.rounding || options.scale_rule) return changed.emplace(checked_type(type, options));
+  require_castable(type);
+  require_unrotated(type);
   return type;
 }
 
@@ -106,14 +117,18 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
   const DefaultFloatFlags flags;
   require_float_output(out);
   require_output_shape(out, values.shape);
-  NumberType target = checked_type(type, options);
+  std::optional<NumberType> changed;
+  const NumberType& target = checked(type, options, changed);
   if (target.has_one_scale()) return quantize(values, out, with_one_scale(target, values, whole));
   if (is_ggml_type(target)) return encode_with_chosen_scales(values, type, options).dequantize(out);
 
-  Tensor draws;
-  auto* stochastic = std::get_if<Stochastic>(&target.rounding);
+  const auto* stochastic = std::get_if<Stochastic>(&target.rounding);
   if (stochastic != nullptr && stochastic->random && may_overlap(*stochastic->random, out)) {
-    stochastic->random = draws = Tensor::copy_of(*stochastic->random);
+    const Tensor draws = Tensor::copy_of(*stochastic->random);
+    Stochastic unspoiled = *stochastic;
+    unspoiled.random = draws;
+    return quantize_with_chosen_scales(values, out, target,
+                                       {.axis = options.axis, .rounding = unspoiled}, whole);
   }
   const UnspoiledInput input(values, out);
   // Found beforehand, since the error must not cost the caller the values.
@@ -126,7 +141,8 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
 Quantized encode_with_chosen_scales(const TensorView& values, const NumberType& type,
                                     const BlockOptions& options, std::optional<Reach> whole) {
   const DefaultFloatFlags flags;
-  const NumberType target = checked_type(type, options);
+  std::optional<NumberType> changed;
+  const NumberType& target = checked(type, options, changed);
   Scheme scheme = scheme_in(target, values.shape, options.axis);
   if (is_ggml_type(target)) {
     return encode_as_ggml(values, std::move(scheme),

@@ -62,27 +62,26 @@ void ErrorBounds::make_histogram() {
   const std::size_t elements_per_code = format_.is_table() ? 24 : 96;
   // More would not stay in the cache.
   constexpr std::size_t kMostBins = 1 << 17;
-  constexpr int kMostBinades = 24;
   // Wider bins, beside the format's steps, would leave too many scales in doubt.
   constexpr int kBitsBelowStep = 6;
   if (range_.count < elements_per_code << format_.bits() || nearest_to_zero(format_) != 0) return;
 
-  // A search seldom goes as far as to clip at half the root mean square.
-  const double least_scale =
-      std::sqrt(squares_ / static_cast<double>(range_.count)) / 2 / format_.max();
-  const double least = std::max(least_scale * format_.smallest_subnormal() / 2,
-                                largest_ * two_to_the(-kMostBinades));
-  const bool two_sides = !format_.is_floating() && format_ != Format::ocp_int8();
-  const auto binades = static_cast<std::size_t>(std::log2(largest_ / least) + 1);
-  const std::size_t bins = std::min(kMostBins, 2 * range_.count) / (two_sides ? 2 : 1);
-  const int bits = static_cast<int>(std::bit_width(bins / binades)) - 1;
-  // Evenly spaced values lie mostly two binades or more below the largest.
+  // A bin's doubt grows with the square of its width, so finer ones would not help small values.
+  const double rms = std::sqrt(squares_ / static_cast<double>(range_.count));
+  const MagnitudeHistogram::Layout layout{
+      .knee = static_cast<float>(two_to_the(std::ilogb(rms))),
+      .largest = static_cast<float>(largest_),
+      .most_bins = std::min(kMostBins, range_.count),
+      .two_sides = !format_.is_floating() && format_ != Format::ocp_int8()};
+  // Evenly spaced values have about a quarter of their range below the knee.
   const int step_bits =
       format_.is_floating() && format_.exp() > 0 ? format_.man() : format_.bits() - 4;
-  if (bits < std::max(step_bits, 0) + kBitsBelowStep) return;
-  histogram_.emplace(
-      range_, MagnitudeHistogram::Layout{static_cast<float>(least), static_cast<float>(largest_),
-                                         bits, two_sides});
+  if (layout.bits() < std::max(step_bits, 0) + kBitsBelowStep) return;
+  histogram_.emplace(range_, layout);
+  // A magnitude that counts as smaller changes its error by at most this.
+  const double step = histogram_->least_step();
+  slack_ = 16 * histogram_->rounding() * squares_ +
+           static_cast<double>(range_.count) * 4 * step * step * 0x1p23;
   levels_ = levels_of(format_);
 }
 
@@ -117,8 +116,7 @@ Interval ErrorBounds::error_from_histogram(double scale) const {
       below = above;
     }
   }
-  const double rounding = 16 * histogram_->rounding() * squares_;
-  return {squares_ - saved.high - rounding, squares_ - saved.low + misrounded + rounding};
+  return {squares_ - saved.high - slack_, squares_ - saved.low + misrounded + slack_};
 }
 
 std::vector<Interval> ErrorBounds::errors(std::span<const float> scales) const {
@@ -159,8 +157,7 @@ Interval ErrorBounds::excess(double limit) const {
       here = next;
     }
   }
-  const double rounding = 16 * histogram_->rounding() * squares_;
-  return widened({sum.low - rounding, sum.high + rounding},
+  return widened({sum.low - slack_, sum.high + slack_},
                  in_floats_ ? 0 : std::sqrt(squares_) * 0x1p-24);
 }
 

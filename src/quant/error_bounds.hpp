@@ -23,6 +23,8 @@ class ErrorBounds {
   /// Of `squared_excess`.
   [[nodiscard]] Interval excess(double limit) const;
 
+  [[nodiscard]] bool has_histogram() const { return histogram_.has_value(); }
+
  private:
   void make_histogram();
   [[nodiscard]] bool vouches_for(double scale) const;
@@ -37,6 +39,7 @@ class ErrorBounds {
   bool is_bounded_;
   double squares_ = 0;  ///< Of the values as float32.
   std::optional<MagnitudeHistogram> histogram_;
+  double slack_ = 0;  ///< For the roundings in a sum of squares from the histogram.
   /// For each side of the histogram, the magnitudes that a cast can give, ascending, without zero.
   std::array<std::vector<double>, 2> levels_;
 };

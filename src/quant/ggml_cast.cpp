@@ -63,13 +63,14 @@ HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 namespace {
 
-using D = hn::CappedTag<float, 8>;
-using DI = hn::RebindToSigned<D>;
-using DU = hn::RebindToUnsigned<D>;
-constexpr std::size_t kLanes = hn::MaxLanes(D{});
-constexpr std::size_t kVectors = kGgmlBlock / kLanes;
+using Capped = hn::CappedTag<float, 8>;
+using CappedSigned = hn::RebindToSigned<Capped>;
+using CappedUnsigned = hn::RebindToUnsigned<Capped>;
+constexpr std::size_t kAtOnce = hn::MaxLanes(Capped{});
+constexpr std::size_t kVectors = kGgmlBlock / kAtOnce;
 
-HWY_INLINE void store_codes(const hn::Vec<DI>* words, std::int8_t most, std::uint8_t* codes) {
+HWY_INLINE void store_codes(const hn::Vec<CappedSigned>* words, std::int8_t most,
+                            std::uint8_t* codes) {
   auto* bytes = reinterpret_cast<std::int8_t*>(codes);
 #if HWY_TARGET == HWY_AVX2
   // A third of the shuffles that four DemoteTo take.
@@ -80,9 +81,9 @@ HWY_INLINE void store_codes(const hn::Vec<DI>* words, std::int8_t most, std::uin
       _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7))};
   hn::StoreU(hn::Min(ordered, hn::Set(d, most)), d, bytes);
 #else
-  const hn::Rebind<std::int8_t, D> d;
+  const hn::Rebind<std::int8_t, Capped> d;
   for (std::size_t i = 0; i < kVectors; ++i) {
-    hn::StoreU(hn::Min(hn::DemoteTo(d, words[i]), hn::Set(d, most)), d, bytes + i * kLanes);
+    hn::StoreU(hn::Min(hn::DemoteTo(d, words[i]), hn::Set(d, most)), d, bytes + i * kAtOnce);
   }
 #endif
 }
@@ -96,8 +97,8 @@ HWY_INLINE void fetch_next_run(const float* values) {
 /// The largest bits as signed integers are those of the largest positive value, and as unsigned
 /// ones those of the lowest negative value, wherever there is such a value.
 struct Extremes {
-  hn::Vec<DI> above;
-  hn::Vec<DU> below;
+  hn::Vec<CappedSigned> above;
+  hn::Vec<CappedUnsigned> below;
 };
 
 /// Halves the lanes of each block in two vectors, to give one with `Blocks` blocks. Only the last
@@ -121,13 +122,13 @@ template <std::size_t Blocks>
 HWY_INLINE Extremes extremes_of(const float* values) {
   if constexpr (Blocks == 1) {
     fetch_next_run(values);
-    const auto first = hn::LoadU(D{}, values);
-    Extremes found{hn::BitCast(DI{}, first), hn::BitCast(DU{}, first)};
+    const auto first = hn::LoadU(Capped{}, values);
+    Extremes found{hn::BitCast(CappedSigned{}, first), hn::BitCast(CappedUnsigned{}, first)};
     HWY_UNROLL(8)
-    for (std::size_t i = kLanes; i < kGgmlBlock; i += kLanes) {
-      const auto x = hn::LoadU(D{}, values + i);
-      found = {hn::Max(found.above, hn::BitCast(DI{}, x)),
-               hn::Max(found.below, hn::BitCast(DU{}, x))};
+    for (std::size_t i = kAtOnce; i < kGgmlBlock; i += kAtOnce) {
+      const auto x = hn::LoadU(Capped{}, values + i);
+      found = {hn::Max(found.above, hn::BitCast(CappedSigned{}, x)),
+               hn::Max(found.below, hn::BitCast(CappedUnsigned{}, x))};
     }
     return found;
   } else {
@@ -137,14 +138,14 @@ HWY_INLINE Extremes extremes_of(const float* values) {
   }
 }
 
-/// Of `kLanes` blocks. The inverse is 0 for the rare block that is left to the definition.
+/// Of `kAtOnce` blocks. The inverse is 0 for the rare block that is left to the definition.
 template <bool IsQ4>
 HWY_INLINE void choose_scales(const float* values, float* scales, float* inverses) {
-  const D d;
-  const Extremes found = extremes_of<kLanes>(values);
+  const Capped d;
+  const Extremes found = extremes_of<kAtOnce>(values);
   // Negative where the block has no value on that side.
   const auto above = found.above;
-  const auto below = hn::BitCast(DI{}, found.below) ^ hn::Set(DI{}, INT32_MIN);
+  const auto below = hn::BitCast(CappedSigned{}, found.below) ^ hn::Set(CappedSigned{}, INT32_MIN);
   const auto largest = hn::BitCast(d, hn::Max(above, below));
   auto is_usual = hn::And(largest > hn::Set(d, 0x1p-100F), largest < hn::Set(d, INFINITY));
   auto scale = IsQ4 ? largest * hn::Set(d, 0.125F) : largest / hn::Set(d, 127);
@@ -158,15 +159,15 @@ HWY_INLINE void choose_scales(const float* values, float* scales, float* inverse
 
 template <bool IsQ4>
 HWY_INLINE void encode_block(const float* values, float inverse, std::uint8_t* codes) {
-  const D d;
-  hn::Vec<DI> words[kVectors];
+  const Capped d;
+  hn::Vec<CappedSigned> words[kVectors];
   HWY_UNROLL(8)
   for (std::size_t i = 0; i < kVectors; ++i) {
-    const auto scaled = hn::LoadU(d, values + i * kLanes) * hn::Set(d, inverse);
+    const auto scaled = hn::LoadU(d, values + i * kAtOnce) * hn::Set(d, inverse);
     // Truncation after adding the float below a half rounds ties away from zero, and no others.
     const auto added =
         IsQ4 ? hn::Set(d, 8.5F) : hn::CopySignToAbs(hn::Set(d, 0x1.fffffep-2F), scaled);
-    words[i] = convert_in_range(DI{}, scaled + added);
+    words[i] = convert_in_range(CappedSigned{}, scaled + added);
   }
   store_codes(words, IsQ4 ? 15 : 127, codes);
 }
@@ -174,8 +175,8 @@ HWY_INLINE void encode_block(const float* values, float inverse, std::uint8_t* c
 template <bool IsQ4>
 void encode_run(const float* values, std::size_t blocks, std::uint8_t* codes, float* scales) {
   std::array<float, kGgmlRun / kGgmlBlock> inverses{};
-  for (std::size_t done = 0; blocks >= kLanes && done < blocks; done += kLanes) {
-    const std::size_t i = std::min(done, blocks - kLanes);  // The last group may overlap.
+  for (std::size_t done = 0; blocks >= kAtOnce && done < blocks; done += kAtOnce) {
+    const std::size_t i = std::min(done, blocks - kAtOnce);  // The last group may overlap.
     choose_scales<IsQ4>(values + i * kGgmlBlock, scales + i, &inverses[i]);
   }
   for (std::size_t i = 0; i < blocks; ++i, values += kGgmlBlock, codes += kGgmlBlock) {

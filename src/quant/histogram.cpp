@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <mutex>
 
+#include "cast/definition.hpp"
 #include "cast/runs.hpp"
 #include "core/parallel.hpp"
 
@@ -12,20 +14,35 @@ namespace fewbits::detail {
 namespace {
 
 constexpr int kFloatFraction = 23;
-constexpr std::int32_t kInfinityBits = 0x7F800000;
+constexpr int kDoubleFraction = 52;
 
-// A tally has the count in its top bits. Below is the sum of how many float32 steps the magnitudes
-// lie above the bin's lower edge.
+// A tally has the count in its top bits. Below is the sum of how many places the magnitudes lie
+// above the bin's lower edge.
 constexpr int kOffsetBits = 43;
-constexpr std::size_t kTalliedAtOnce = std::size_t{1} << (kOffsetBits - kFloatFraction);
+constexpr std::size_t kTalliedAtOnce = std::size_t{1} << 20;
+
+/// The binades up to a point, with all below the knee as one, and the last in part.
+double binades_up_to(double point, double knee) {
+  if (point < knee) return point / knee;
+  const auto steps = std::bit_cast<std::int64_t>(point) - std::bit_cast<std::int64_t>(knee);
+  return 1 + static_cast<double>(steps) * two_to_the(-kDoubleFraction);
+}
 
 }  // namespace
 
+int MagnitudeHistogram::Layout::bits() const {
+  return std::ilogb(static_cast<double>(most_bins) / (two_sides ? 2 : 1) /
+                    binades_up_to(largest, knee));
+}
+
 MagnitudeHistogram::MagnitudeHistogram(const ElementRange& range, const Layout& layout)
-    : shift_(kFloatFraction - layout.bits),
-      first_bits_(((std::bit_cast<std::uint32_t>(layout.least) >> shift_) - 1) << shift_),
-      bins_(((std::bit_cast<std::uint32_t>(layout.largest) - first_bits_) >> shift_) + 3),
+    : knee_(layout.knee),
+      bin_bits_(layout.bits()),
       sides_(layout.two_sides ? 2 : 1),
+      bins_(static_cast<std::size_t>(binades_up_to(layout.largest, knee_) * (1 << bin_bits_)) + 3),
+      // As many as 32 bits hold, and as a float converts to.
+      place_bits_(std::min(30, 32 - static_cast<int>(std::bit_width(sides_ * bins_ >> bin_bits_)))),
+      least_step_(knee_ * two_to_the(-place_bits_)),
       rounding_(0x1p-53 * static_cast<double>(bins_ + range.count / kRunLength + kRunLength)),
       totals_(sides_ * bins_) {
   std::mutex mutex;
@@ -42,14 +59,29 @@ MagnitudeHistogram::MagnitudeHistogram(const ElementRange& range, const Layout& 
 }
 
 double MagnitudeHistogram::lower_edge(std::size_t bin) const {
-  return std::bit_cast<float>(first_bits_ + static_cast<std::uint32_t>(bin << shift_));
+  const auto above_knee = static_cast<std::int64_t>(bin) - (1 << bin_bits_);
+  if (above_knee < 0) return static_cast<int>(bin) * two_to_the(-bin_bits_) * knee_;
+  return std::bit_cast<double>(std::bit_cast<std::int64_t>(knee_) +
+                               (above_knee << (kDoubleFraction - bin_bits_)));
+}
+
+std::size_t MagnitudeHistogram::bin_of(double point) const {
+  const auto steps = std::bit_cast<std::int64_t>(point) - std::bit_cast<std::int64_t>(knee_);
+  const std::int64_t bin = steps < 0 ? static_cast<std::int64_t>(point * ((1 << bin_bits_) / knee_))
+                                     : (steps >> (kDoubleFraction - bin_bits_)) + (1 << bin_bits_);
+  return std::min<std::size_t>(bin, bins_ - 2);
 }
 
 void MagnitudeHistogram::tally(const ElementRange& range, std::uint64_t* tallies) const {
+  constexpr std::int32_t kInfinity = 0x7F800000;
   std::fill_n(tallies, totals_.size(), 0);
-  const auto first = static_cast<std::int32_t>(first_bits_);
-  const auto other_side = static_cast<std::int32_t>((sides_ - 1) * bins_ << shift_);
-  const int shift = shift_;
+  const auto knee = static_cast<float>(knee_);
+  const int shift = place_bits_ - bin_bits_;
+  const int to_places = place_bits_ - kFloatFraction;
+  // Less the bits of a power of two, those of 2^place_bits over it.
+  const std::uint32_t inverter = static_cast<std::uint32_t>(2 * 127 + place_bits_)
+                                 << kFloatFraction;
+  const auto other_side = static_cast<std::uint32_t>((sides_ - 1) * bins_ << shift);
   const std::uint64_t in_bin = (1 << shift) - 1;
   alignas(64) std::array<float, kRunLength> buffer;
   alignas(64) std::array<std::uint32_t, kRunLength> places;
@@ -58,9 +90,15 @@ void MagnitudeHistogram::tally(const ElementRange& range, std::uint64_t* tallies
     // Apart, since this loop can use vectors and the next cannot.
     for (std::size_t i = 0; i < run.size(); ++i) {
       const auto bits = std::bit_cast<std::int32_t>(run[i]);
-      const std::int32_t magnitude = bits & INT32_MAX;
-      const bool is_in_range = (magnitude > first) & (magnitude < kInfinityBits);
-      places[i] = ((magnitude - first) & -std::int32_t{is_in_range}) + (bits >> 31 & other_side);
+      const std::int32_t magnitude =
+          bits & INT32_MAX & -std::int32_t{(bits & INT32_MAX) < kInfinity};
+      const auto binade = static_cast<std::uint32_t>(
+          std::max(magnitude & kInfinity, std::bit_cast<std::int32_t>(knee)));
+      const float in_binade =
+          std::bit_cast<float>(magnitude) * std::bit_cast<float>(inverter - binade);
+      places[i] = static_cast<std::int32_t>(in_binade) +
+                  ((binade - std::bit_cast<std::uint32_t>(knee)) << to_places) +
+                  (bits >> 31 & other_side);
     }
     for (std::size_t i = 0; i < run.size(); i += 4) {
       for (std::size_t k = i; k < i + 4; ++k) {
@@ -72,7 +110,7 @@ void MagnitudeHistogram::tally(const ElementRange& range, std::uint64_t* tallies
 
 /// Summed from the top, so that each total is precise beside the magnitudes that it holds.
 void MagnitudeHistogram::add(const std::uint64_t* tallies, bool is_first) {
-  const double to_step = 1.0 / (1 << shift_);
+  const double to_step = two_to_the(bin_bits_ - place_bits_);
   for (std::size_t side = 0; side < sides_; ++side) {
     Totals above{0, 0};
     double upper = lower_edge(bins_);
@@ -90,27 +128,18 @@ void MagnitudeHistogram::add(const std::uint64_t* tallies, bool is_first) {
 }
 
 MagnitudeHistogram::Beyond MagnitudeHistogram::beyond(double point, std::size_t side) const {
-  const Totals* totals = &totals_[side * bins_];
-  if (point < lower_edge(1)) {
-    const double above = totals[1].sum - point * totals[1].count;
-    const double within = (totals[0].count - totals[1].count) * (lower_edge(1) - point);
-    return {{above, above + within}, totals[0].count - totals[2].count};
-  }
-  if (point >= lower_edge(bins_ - 2)) return {{}, totals[bins_ - 3].count};
-  // Cutting a double's fraction, unlike rounding it, keeps it in its bin.
-  constexpr std::uint64_t kRebias = std::uint64_t{1023 - 127} << kFloatFraction;
-  const std::uint64_t bits =
-      (std::bit_cast<std::uint64_t>(point) >> (52 - kFloatFraction)) - kRebias;
-  const std::size_t bin = (bits - first_bits_) >> shift_;
+  const std::size_t bin = bin_of(point);
+  const Totals* here = &totals_[side * bins_ + bin];
+  if (bin == bins_ - 2) return {{}, here[-1].count};
   const double lower = lower_edge(bin);
   const double upper = lower_edge(bin + 1);
-  const double count = totals[bin].count - totals[bin + 1].count;
-  const double sum = totals[bin].sum - totals[bin + 1].sum;
-  const double above = totals[bin + 1].sum - point * totals[bin + 1].count;
+  const double count = here[0].count - here[1].count;
+  const double sum = here[0].sum - here[1].sum;
+  const double above = here[1].sum - point * here[1].count;
   // The excess is convex: least with all of the bin at its mean, and most with all at its edges.
   return {{above + std::max(sum - count * point, 0.0),
            above + (sum - count * lower) * (upper - point) / (upper - lower)},
-          totals[bin - 1].count - totals[bin + 2].count};
+          here[bin > 0 ? -1 : 0].count - here[2].count};
 }
 
 }  // namespace fewbits::detail

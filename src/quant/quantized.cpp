@@ -22,15 +22,16 @@ using Role = Level::Role;
 
 /// The same codes as the unsigned integers that `encode` writes; a copy only where the bits differ.
 Tensor checked_codes(Tensor codes, const Format& format, std::string_view what) {
-  require_codes(codes, format, what);
+  const TensorView view = codes;
+  require_codes(view, format, what);
   const ElementType type = ElementType::codes_of(format);
-  const bool sign_extended = holds_signed_codes(codes, format) && format.bits() % 8 != 0;
+  const bool sign_extended = holds_signed_codes(view, format) && format.bits() % 8 != 0;
   if (codes.type.bytes == type.bytes && !sign_extended) {
     codes.type = type;
     return codes;
   }
   Tensor copy(type, codes.shape);
-  load_codes(codes, format, 0, codes.size(), copy.data);
+  load_codes(view, format, 0, codes.size(), copy.data);
   return copy;
 }
 

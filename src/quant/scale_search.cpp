@@ -47,6 +47,19 @@ class Search {
     }
   }
 
+  /// Forgets each scale whose half clips nothing, and so offers all of its values and more. With a
+  /// wide format the two differ in only a few tiny elements, by less than any bounds can tell.
+  void forget_doubles() {
+    if (!format_.is_floating() || !bounds_.has_histogram()) return;
+    bound_untried();
+    std::vector<float> beaten;
+    for (const Trial& trial : trials_) {
+      if (trial.scale * reach_ >= largest_) beaten.push_back(2 * trial.scale);
+    }
+    std::erase_if(trials_,
+                  [&](const Trial& trial) { return std::ranges::count(beaten, trial.scale) > 0; });
+  }
+
   /// Adds `steps` evenly spaced scales, from `high` down to just above `low`.
   void add_between(double low, double high, int steps) {
     for (int i = 0; i < steps; ++i) {
@@ -176,6 +189,7 @@ float searched_scale(const ElementRange& range, const Format& format, const Sear
     search.add_between(high / 2, high, steps);
   }
   search.refine(kRefined, 1.0 / steps);
+  search.forget_doubles();
   search.refine(1, 0.2 / steps);
   return search.best();
 }

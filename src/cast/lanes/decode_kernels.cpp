@@ -15,8 +15,9 @@ HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 namespace {
 
-/// Decodes whole vectors, and returns how many elements that was.
-template <class Lane, LaneMethod Method, class T>
+/// Decodes whole vectors, and returns how many elements that was. A `Code` other than void is the
+/// type of the codes, which spares the loop a branch.
+template <class Lane, LaneMethod Method, class Code = void, class T>
 std::size_t decode_vectors(const Format& format, const DecodeRun<T> run) {
   using D = hn::ScalableTag<Lane>;
   const hn::Rebind<T, D> dt;
@@ -25,16 +26,34 @@ std::size_t decode_vectors(const Format& format, const DecodeRun<T> run) {
   const bool scaled = run.scales != nullptr || run.scale != 1;
   std::size_t i = 0;
   for (; i + hn::Lanes(dt) <= run.count; i += hn::Lanes(dt)) {
-    auto values = narrowed(dt, decoder.template load<Method>(run.codes, i));
+    hn::Vec<D> stored;
+    if constexpr (std::is_void_v<Code>) {
+      stored = decoder.template load<Method>(run.codes, i);
+    } else {
+      stored = decoder.decode(
+          load_widened(hn::RebindToUnsigned<D>{}, static_cast<const Code*>(run.codes) + i));
+    }
+    auto values = narrowed(dt, stored);
     if (scaled) values *= run.scales != nullptr ? hn::LoadU(dt, run.scales + i) : scale;
     hn::StoreU(values, dt, run.out + i);
   }
   return i;
 }
 
-/// The same for one-byte codes, up to the tail or the first group with a special code.
+/// For any format that the lanes of T can decode.
 template <class T>
-std::size_t decode_ordinary_bytes(const Format& format, const DecodeRun<T> run) {
+HWY_NOINLINE std::size_t decode_any(const Format& format, const DecodeRun<T>& run) {
+  constexpr LaneMethod kGeneral = LaneMethod::general;
+  if constexpr (std::is_same_v<T, float>) {
+    if (format.code_bytes() == 1) return decode_vectors<T, kGeneral, std::uint8_t>(format, run);
+    if (format.code_bytes() == 2) return decode_vectors<T, kGeneral, std::uint16_t>(format, run);
+  }
+  return decode_vectors<T, kGeneral>(format, run);
+}
+
+/// One-byte codes, up to the tail or the first group with a special code.
+template <class T>
+HWY_NOINLINE std::size_t decode_ordinary_bytes(const Format& format, const DecodeRun<T> run) {
   const hn::ScalableTag<T> d;
   const ByteDecoder decoder(format);
   const auto* codes = static_cast<const std::uint8_t*>(run.codes);
@@ -72,7 +91,7 @@ std::size_t decode_bytes(const Format& format, const DecodeRun<T>& run) {
   while (run.count - i >= bytes::kGroup) {
     i += decode_ordinary_bytes(format, part(i, run.count));
     if (run.count - i < bytes::kGroup) break;
-    i += decode_vectors<T, LaneMethod::general>(format, part(i, kAfterSpecial));
+    i += decode_any(format, part(i, kAfterSpecial));
   }
   if (i == run.count) return i;
   // The last group may overlap the one before, unless that has overwritten its scales.
@@ -80,14 +99,14 @@ std::size_t decode_bytes(const Format& format, const DecodeRun<T>& run) {
       decode_ordinary_bytes(format, part(run.count - bytes::kGroup, bytes::kGroup)) > 0) {
     return run.count;
   }
-  return i + decode_vectors<T, LaneMethod::general>(format, part(i, run.count));
+  return i + decode_any(format, part(i, run.count));
 }
 
 }  // namespace
 
 std::size_t decode_to_doubles(const Format& format, const DecodeRun<double>& run) {
   if (lanes_decode_bytes(format)) return decode_bytes(format, run);
-  return decode_vectors<double, LaneMethod::general>(format, run);
+  return decode_any(format, run);
 }
 
 std::size_t decode_to_floats(const Format& format, const DecodeRun<float>& run) {
@@ -99,7 +118,7 @@ std::size_t decode_to_floats(const Format& format, const DecodeRun<float>& run) 
     case LaneMethod::half: return decode_vectors<float, LaneMethod::half>(format, run);
     case LaneMethod::by_shifting:
       return decode_vectors<float, LaneMethod::by_shifting>(format, run);
-    default: return decode_vectors<float, LaneMethod::general>(format, run);
+    default: return decode_any(format, run);
   }
 }
 
