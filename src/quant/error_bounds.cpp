@@ -53,6 +53,10 @@ ErrorBounds::ErrorBounds(const ElementRange& range, const Format& format, double
                   is_safe(format.smallest_subnormal())) {
   if (!is_bounded_) return;
   squares_ = squared_excess<float>(range, 0);
+  length_ = std::sqrt(squares_);
+  // Squares below float32's range are lost.
+  length_per_scale_ = std::sqrt(static_cast<double>(range.count + kSums)) *
+                      (nearest_to_zero(format) * kRoughError + 0x1p-74);
   make_histogram();
 }
 
@@ -89,6 +93,10 @@ bool ErrorBounds::vouches_for(double scale) const {
   return is_bounded_ && scale * kSafeQuotient > largest_ && scale < kSafeRange * kSafeRange * 4;
 }
 
+double ErrorBounds::rounding_length(double scale) const {
+  return length_ * kRoughError + length_per_scale_ * scale;
+}
+
 Interval ErrorBounds::widened(Interval squares, double length) {
   // (root ± length)^2, with one square root for both.
   const double root = std::sqrt(squares.high);
@@ -122,23 +130,28 @@ Interval ErrorBounds::error_from_histogram(double scale) const {
 std::vector<Interval> ErrorBounds::errors(std::span<const float> scales) const {
   std::vector<Interval> bounds(scales.size(), {0, INFINITY});
   if (!std::ranges::all_of(scales, [&](float scale) { return vouches_for(scale); })) return bounds;
-  const double length = std::sqrt(squares_);
   if (histogram_) {
     for (std::size_t i = 0; i < scales.size(); ++i) {
-      bounds[i] = widened(error_from_histogram(scales[i]), in_floats_ ? 0 : length * 0x1p-24);
+      bounds[i] = widened(error_from_histogram(scales[i]), in_floats_ ? 0 : length_ * 0x1p-24);
     }
     return bounds;
   }
   const std::vector<double> rough = rough_errors(range_, format_, scales);
-  const auto count = static_cast<double>(range_.count + kSums);
-  // Squares below float32's range are lost.
-  const double per_scale = std::sqrt(count) * (nearest_to_zero(format_) * kRoughError + 0x1p-74);
   for (std::size_t i = 0; i < scales.size(); ++i) {
     const double error = rough[i] * scales[i] * scales[i];
-    bounds[i] = widened({error * (1 - kRoughSum), error * (1 + kRoughSum)},
-                        length * kRoughError + per_scale * scales[i]);
+    bounds[i] =
+        widened({error * (1 - kRoughSum), error * (1 + kRoughSum)}, rounding_length(scales[i]));
   }
   return bounds;
+}
+
+/// In units of the scale, an error is the least of (x u - value)^2, where u is 1 / scale. Less
+/// (x u)^2, that is the least of some lines in u, and so concave. Between two scales the error can
+/// therefore dip no more than that parabola does.
+double ErrorBounds::least_between(double smaller, double larger, double least) const {
+  const double apart = (larger - smaller) / smaller;
+  const double dip = squares_ * apart * apart / 4 * (1 + kRoughError);
+  return std::max(least - dip - 4 * std::sqrt(least) * rounding_length(larger), 0.0);
 }
 
 Interval ErrorBounds::excess(double limit) const {
@@ -146,19 +159,19 @@ Interval ErrorBounds::excess(double limit) const {
   const double of_largest = (largest_ - limit) * (largest_ - limit);
   if (!histogram_ || limit * kSafeRange < largest_) return {of_largest, INFINITY};
   // The sum is twice the integral, from the limit on, of the plain excess, which only falls.
-  constexpr double kStep = 1.0 / 128;
+  // Its steps are finer where the exact sum, which settles any doubt, costs more.
+  const double step = range_.count < kTaskElements ? 1.0 / 16 : 1.0 / 128;
   Interval sum;
   for (std::size_t side = 0; side < histogram_->sides(); ++side) {
     Interval here = histogram_->beyond(limit, side).excess;
-    for (double point = limit; point < largest_ * (1 + kStep); point += point * kStep) {
-      const Interval next = histogram_->beyond(point + point * kStep, side).excess;
-      sum.low += 2 * point * kStep * next.low;
-      sum.high += 2 * point * kStep * here.high;
+    for (double point = limit; point < largest_ * (1 + step); point += point * step) {
+      const Interval next = histogram_->beyond(point + point * step, side).excess;
+      sum.low += 2 * point * step * next.low;
+      sum.high += 2 * point * step * here.high;
       here = next;
     }
   }
-  return widened({sum.low - slack_, sum.high + slack_},
-                 in_floats_ ? 0 : std::sqrt(squares_) * 0x1p-24);
+  return widened({sum.low - slack_, sum.high + slack_}, in_floats_ ? 0 : length_ * 0x1p-24);
 }
 
 }  // namespace fewbits::detail

@@ -20,6 +20,8 @@ class ErrorBounds {
 
   /// Of `squared_errors`.
   [[nodiscard]] std::vector<Interval> errors(std::span<const float> scales) const;
+  /// What the error is at least under any scale between two, if it is at least `least` under both.
+  [[nodiscard]] double least_between(double smaller, double larger, double least) const;
   /// Of `squared_excess`.
   [[nodiscard]] Interval excess(double limit) const;
 
@@ -28,6 +30,8 @@ class ErrorBounds {
  private:
   void make_histogram();
   [[nodiscard]] bool vouches_for(double scale) const;
+  /// How far float32's roundings can move the vector of errors.
+  [[nodiscard]] double rounding_length(double scale) const;
   [[nodiscard]] Interval error_from_histogram(double scale) const;
   /// The bounds of a sum of squares, if the vector of what is squared may be off by `length`.
   [[nodiscard]] static Interval widened(Interval squares, double length);
@@ -38,6 +42,8 @@ class ErrorBounds {
   bool in_floats_;
   bool is_bounded_;
   double squares_ = 0;  ///< Of the values as float32.
+  double length_ = 0;   ///< The root of that.
+  double length_per_scale_ = 0;
   std::optional<MagnitudeHistogram> histogram_;
   double slack_ = 0;  ///< For the roundings in a sum of squares from the histogram.
   /// For each side of the histogram, the magnitudes that a cast can give, ascending, without zero.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cfloat>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "cast/definition.hpp"
@@ -16,11 +17,14 @@ namespace {
 
 /// A finer grid is tried around this many scales.
 constexpr std::size_t kRefined = 4;
+/// Five octaves and the finer grids.
+constexpr std::size_t kUsualPoints = 700;
 
 /// The scale with the least error among those tried; of equal ones, the first.
 ///
 /// Scales are compared by bounds on their errors, and by the errors themselves only where the
-/// bounds leave a choice open. So every choice is the one that the exact errors give.
+/// bounds leave a choice open. So every choice is the one that the exact errors give. Of a long
+/// grid only some points get bounds at first, which often rule out the stretches between them.
 class Search {
  public:
   Search(const ElementRange& range, const Format& format, const ErrorBounds& bounds, double largest)
@@ -51,7 +55,7 @@ class Search {
   /// wide format the two differ in only a few tiny elements, by less than any bounds can tell.
   void forget_doubles() {
     if (!format_.is_floating() || !bounds_.has_histogram()) return;
-    bound_untried();
+    bound_all();
     std::vector<float> beaten;
     for (const Trial& trial : trials_) {
       if (trial.scale * reach_ >= largest_) beaten.push_back(2 * trial.scale);
@@ -62,12 +66,24 @@ class Search {
 
   /// Adds `steps` evenly spaced scales, from `high` down to just above `low`.
   void add_between(double low, double high, int steps) {
+    // The finer a format's steps, the less one scale tells of its neighbours.
+    const std::size_t first_points = format_.bits() <= 6 ? 16 : 64;
+    const std::size_t first = points_.size();
+    if (steps > 1) points_.reserve(kUsualPoints);
     for (int i = 0; i < steps; ++i) {
       const double wide = high - (high - low) * i / steps;
       const auto scale = static_cast<float>(std::clamp<double>(wide, FLT_TRUE_MIN, FLT_MAX));
       // The largest value alone may cost too much. The margin is for the rounding of its cast.
       const double clipped = largest_ - scale * reach_ * (1 + FLT_EPSILON) - FLT_TRUE_MIN;
-      if (clipped <= 0 || clipped * clipped <= least_highs_.back()) untried_.push_back(scale);
+      if (clipped > 0 && clipped * clipped > least_highs_.back()) break;
+      points_.push_back({scale, 0});
+    }
+    const std::size_t count = points_.size() - first;
+    for (std::size_t i = 0; i < std::min(count, first_points); ++i) {
+      const std::size_t at =
+          first + (count > first_points ? i * (count - 1) / (first_points - 1) : i);
+      if (i > 0) add_stretch(untried_.back(), at);
+      untried_.push_back(at);
     }
   }
 
@@ -75,8 +91,9 @@ class Search {
   [[nodiscard]] bool can_improve_below(double scale) {
     bound_untried();
     if (scale < FLT_TRUE_MIN) return false;
+    double least = std::ranges::min(trials_, {}, &Trial::low).low();
+    for (const Stretch& stretch : stretches_) least = std::min(least, least_in(stretch));
     Interval clipped = bounds_.excess(scale * reach_);
-    const double least = std::ranges::min(trials_, {}, &Trial::low).low();
     if (clipped.low < least_highs_[0] && clipped.high >= least && clipped.low != clipped.high) {
       const auto exact =
           exact_in_float32(range_.values.type) ? &squared_excess<float> : &squared_excess<double>;
@@ -84,13 +101,25 @@ class Search {
     }
     if (clipped.low >= least_highs_[0]) return false;
     if (clipped.high < least) return true;
-    Trial& best = best_trial();
-    if (!best.is_exact()) evaluate({best.scale});
+    const Trial& best = best_trial();
+    if (clipped.low >= best.error.low && !best.is_exact()) evaluate({best.scale});
     return clipped.low < best.error.low;
   }
 
  private:
+  struct Point {
+    float scale;
+    double low;  ///< Of its error, or 0 before that has bounds.
+  };
+
+  /// The points between two of a grid, which have no bounds of their own.
+  struct Stretch {
+    std::size_t first;
+    std::size_t last;
+  };
+
   struct Trial {
+    std::size_t point;
     float scale;
     Interval error;
 
@@ -107,15 +136,41 @@ class Search {
     }
   }
 
+  void add_stretch(std::size_t first, std::size_t last) {
+    if (last > first + 1) stretches_.push_back({first, last});
+  }
+
+  [[nodiscard]] double least_in(const Stretch& stretch) const {
+    const Point& larger = points_[stretch.first];
+    const Point& smaller = points_[stretch.last];
+    return bounds_.least_between(smaller.scale, larger.scale, std::min(smaller.low, larger.low));
+  }
+
   void bound_untried() {
     if (untried_.empty()) return;
-    const std::vector<Interval> errors = bounds_.errors(untried_);
+    std::vector<float> scales(untried_.size());
+    for (std::size_t i = 0; i < scales.size(); ++i) scales[i] = points_[untried_[i]].scale;
+    const std::vector<Interval> errors = bounds_.errors(scales);
     for (const Interval& error : errors) keep_least(least_highs_, error.high);
     std::erase_if(trials_, [&](const Trial& trial) { return trial.low() > least_highs_.back(); });
     for (std::size_t i = 0; i < errors.size(); ++i) {
-      if (errors[i].low <= least_highs_.back()) trials_.push_back({untried_[i], errors[i]});
+      points_[untried_[i]].low = errors[i].low;
+      if (errors[i].low <= least_highs_.back())
+        trials_.push_back({untried_[i], scales[i], errors[i]});
     }
     untried_.clear();
+  }
+
+  /// Halves each stretch that may hold one of the best, until none is left.
+  void bound_all() {
+    for (bound_untried(); !stretches_.empty(); bound_untried()) {
+      for (const Stretch& stretch : std::exchange(stretches_, {})) {
+        if (least_in(stretch) > least_highs_.back()) continue;
+        const std::size_t middle = untried_.emplace_back((stretch.first + stretch.last) / 2);
+        add_stretch(stretch.first, middle);
+        add_stretch(middle, stretch.last);
+      }
+    }
   }
 
   void evaluate(const std::vector<float>& scales) {
@@ -134,7 +189,7 @@ class Search {
   void settle(std::size_t count) {
     // With this many elements it pays to begin with the likeliest, which may rule the others out.
     constexpr std::size_t kManyElements = 16 * kRunLength;
-    bound_untried();
+    bound_all();
     for (std::size_t most = range_.count < kManyElements ? trials_.size() : 1;; most *= 2) {
       std::array<double, kRefined + 1> least_lows;
       least_lows.fill(INFINITY);
@@ -154,9 +209,10 @@ class Search {
     }
   }
 
-  Trial& best_trial() {
+  const Trial& best_trial() {
     settle(1);
-    return *std::ranges::min_element(trials_, {}, &Trial::low);
+    return *std::ranges::min_element(
+        trials_, {}, [](const Trial& trial) { return std::pair(trial.low(), trial.point); });
   }
 
   const ElementRange& range_;
@@ -164,8 +220,10 @@ class Search {
   const ErrorBounds& bounds_;
   double largest_;
   double reach_;
-  std::vector<float> untried_;
-  std::vector<Trial> trials_;  ///< Those that may be among the kRefined best, in their order.
+  std::vector<Point> points_;         ///< Every scale that was added, in order.
+  std::vector<std::size_t> untried_;  ///< Points whose bounds are due.
+  std::vector<Stretch> stretches_;
+  std::vector<Trial> trials_;  ///< Points with bounds that may be among the kRefined best.
   std::array<double, kRefined> least_highs_;
 };
 
@@ -196,7 +254,7 @@ float searched_scale(const ElementRange& range, const Format& format, const Sear
 
 template <class T>
 float searched_in_copy(const ElementRange& range, const Format& format, const SearchStart& start) {
-  std::vector<T> buffer(range.count);
+  const Buffer<T> buffer(range.count);
   const TensorView copy(read_run(range.values, range.first, range.count, buffer.data()),
                         ElementType::of<T>(), {range.count});
   return searched_scale({copy, 0, range.count}, format, start);

@@ -66,6 +66,27 @@ TEST(ScaleSearch, BoundsHoldTheErrorsAndAreNarrow) {
   }
 }
 
+TEST(ScaleSearch, NoScaleBetweenTwoHasLessErrorThanTheirBound) {
+  // Where all values agree, the error dips as far as it can.
+  for (const std::vector<float>& values : {std::vector(40, 5.0F), {5, -3.3F, 0.4F, 2}}) {
+    const TensorView view = values;
+    const ElementRange range{view, 0, values.size()};
+    const Format format = Format::integers(4, true);
+    const ErrorBounds bounds(range, format, 5);
+    std::vector<float> scales(200);
+    for (std::size_t i = 0; i < scales.size(); ++i) scales[i] = 0.5F + static_cast<float>(i) / 200;
+    const std::vector<double> errors = squared_errors(range, format, scales);
+    std::size_t useful = 0;
+    for (std::size_t i = 0, j = 12; j < scales.size(); ++i, ++j) {
+      const double least =
+          bounds.least_between(scales[i], scales[j], std::min(errors[i], errors[j]));
+      EXPECT_LE(least, *std::min_element(&errors[i], &errors[j]));
+      useful += least > errors[i] / 2 ? 1 : 0;
+    }
+    EXPECT_GT(useful, 20);
+  }
+}
+
 TEST(ScaleSearch, IsTheSameOnEveryInstructionSet) {
   for (const std::size_t count : {50, 2100}) {
     const std::vector<double> values = samples(count)[1];
