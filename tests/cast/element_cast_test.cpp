@@ -212,6 +212,35 @@ TEST(Cast, BytesAreThoseOfTheDefinition) {
   }
 }
 
+TEST(Cast, HalvesAreThoseOfTheDefinition) {
+  // Specials stand alone, so that each meets the loop for ordinary values.
+  std::vector<float> values = wave(6000);
+  std::size_t at = 0;
+  for (const std::uint32_t bits : {0x3F808000U, 0x3F818000U, 0xBF801000U, 0x7F7FFFFFU, 0xFF800000U,
+                                   0x80008000U, 0x7F800001U, 0xFFFFFFFFU}) {
+    values[at += 701] = std::bit_cast<float>(bits);
+  }
+  for (const Format format : {Format::bf16(), Format::fp16()}) {
+    for (const Overflow policy : {Overflow::ieee, Overflow::saturate, Overflow::nan}) {
+      const detail::CastPlan plan = detail::make_plan(format, Round::nearest_even, policy);
+      std::vector<std::uint16_t> expected(values.size());
+      std::ranges::transform(values, expected.begin(),
+                             [&](float x) { return detail::encode_value(plan, x); });
+      std::vector<float> expected_real(values.size());
+      decode(expected, expected_real, format);
+      for_each_isa([&] {
+        std::vector<std::uint16_t> codes(values.size());
+        std::vector<float> real(values.size());
+        encode(values, codes, format, {.overflow = policy});
+        quantize(values, real, format, {.overflow = policy});
+        EXPECT_TRUE(codes == expected);
+        EXPECT_TRUE(std::ranges::equal(std::as_bytes(std::span(real)),
+                                       std::as_bytes(std::span(expected_real))));
+      });
+    }
+  }
+}
+
 TEST(Decode, BytesHaveTheValuesOfTheDefinition) {
   for (const char* name : kByteFormats) {
     const Format format = Format::parse(name);

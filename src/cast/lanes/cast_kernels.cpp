@@ -62,9 +62,16 @@ template <class T>
 Loops<T> choose_loops(const CastPlan& plan, const CastRun<T>& run) {
   Loops<T> loops =
       lanes_can_cast<T>(plan) ? loops_in_lanes<T>(plan, run) : loops_in_lanes<double>(plan, run);
-  if (run.output == CastOutput::codes && lanes_encode_bytes(plan) && !needs_exact_quotients(plan)) {
-    loops.ordinary = run.scales != nullptr || run.scale != 1 ? &encode_ordinary_bytes<true, T>
-                                                             : &encode_ordinary_bytes<false, T>;
+  if (run.output != CastOutput::codes) return loops;
+  const bool scaled = run.scales != nullptr || run.scale != 1;
+  if (lanes_encode_bytes(plan) && !needs_exact_quotients(plan)) {
+    loops.ordinary = scaled ? &encode_ordinary_bytes<true, T> : &encode_ordinary_bytes<false, T>;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    if (plan.format == Format::bf16() && is_nearest_even(plan) && overflows_to_inf(plan) &&
+        !scaled) {
+      loops.ordinary = &encode_ordinary_bf16;
+    }
   }
   return loops;
 }

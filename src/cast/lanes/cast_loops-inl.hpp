@@ -152,7 +152,7 @@ std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size
     if (!quotients.load(i, x) || !cast.template are_ordinary<Rule::kMethod>(x)) break;
     if constexpr (Encodes && Rule::kMethod == LaneMethod::half) {
       for (std::size_t k = 0; k < 4; ++k) {
-        cast.template encode_to<LaneMethod::half>(x[k], out, i + k * kLanes);
+        cast.store_ordinary_half(x[k], out, i + k * kLanes);
       }
     } else if constexpr (Encodes) {
       std::array<typename LaneCast<D>::Bits, 4> codes;
@@ -164,6 +164,30 @@ std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size
       for (std::size_t k = 0; k < 4; ++k) x[k] = rule.ordinary_value(cast, x[k], i + k * kLanes);
       quotients.store(x, out, i);
     }
+  }
+  return i;
+}
+
+/// `cast_ordinary` for bf16's own rounding and overflow, without a scale. It does so little that
+/// any branch would show.
+inline std::size_t encode_ordinary_bf16(const CastPlan& /*plan*/, const CastRun<float>& run,
+                                        std::size_t i) {
+  using L = LaneBits<bytes::Floats>;
+  const float* const values = run.values;
+  auto* const out = static_cast<std::uint16_t*>(run.out);
+  for (const std::size_t end = run.count; i + bytes::kGroup <= end; i += bytes::kGroup) {
+    read_ahead(values + i, bytes::kGroup);
+    bytes::FourVectors x;
+    std::array<L::Bits, 4> codes;
+    HWY_UNROLL(4)
+    for (std::size_t k = 0; k < x.size(); ++k) {
+      x[k] = hn::LoadU(bytes::Floats{}, values + i + k * bytes::kLanes);
+      const L::Bits bits = L::bits_of(x[k]);
+      codes[k] =
+          hn::ShiftRight<16>(bits + L::word(0x7FFF) + (hn::ShiftRight<16>(bits) & L::word(1)));
+    }
+    if (!surely_hold_no_nan(bytes::Floats{}, x)) break;
+    store_four_narrowed(L::DU{}, codes, out + i);
   }
   return i;
 }

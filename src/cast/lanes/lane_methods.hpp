@@ -57,6 +57,11 @@ constexpr LaneMethod best_decoding_method(const Format& format) {
   return like_float ? LaneMethod::by_shifting : LaneMethod::general;
 }
 
+/// For a nearest-even plan, of a format that has an infinity.
+constexpr bool overflows_to_inf(const CastPlan& plan) {
+  return plan.overflow_code[0] == plan.format.max_code() + 1;
+}
+
 template <class T>
 constexpr LaneMethod best_casting_method(const CastPlan& plan) {
   const Format& format = plan.format;
@@ -64,9 +69,8 @@ constexpr LaneMethod best_casting_method(const CastPlan& plan) {
     return LaneMethod::general;
   }
   const LaneMethod related = best_decoding_method<T>(format);
-  const bool overflows_to_inf = plan.overflow_code[0] == format.max_code() + 1;
   if (related == LaneMethod::by_shifting) return related;
-  if (related == LaneMethod::half && overflows_to_inf) return related;
+  if (related == LaneMethod::half && overflows_to_inf(plan)) return related;
   const int dropped_bits = LaneLayout<T>::kMan - format.man();
   const int largest_addend = (1 << format.exp()) - format.bias() + dropped_bits;
   // The whole code must fit the addend's fraction.

@@ -21,6 +21,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 
+/// Opposite infinities pass for a NaN too.
+template <class D>
+HWY_INLINE bool surely_hold_no_nan(D d, const std::array<hn::Vec<D>, 4>& x) {
+  return hn::AllFalse(d, hn::IsNaN((x[0] + x[1]) + (x[2] + x[3])));
+}
+
 /// For a plan that `lanes_can_cast`. Make one outside the loop. Method is `general` or
 /// `best_casting_method`; a stochastic plan needs the overloads that take one draw per lane.
 template <class D>
@@ -42,7 +48,8 @@ class LaneCast {
                                  : decoder_.finite_magnitude(L::word(plan.format.max_code() + 1))),
         ordinary_up_to_(saturates(plan) ? L::infinity() - L::word(1) : largest_),
         sign_bit_(L::word(sign_bit(plan.format))),
-        signed_above_(L::word(plan.format.has_negative_zero() ? -1 : 0)) {
+        signed_above_(L::word(plan.format.has_negative_zero() ? -1 : 0)),
+        overflows_to_inf_(overflows_to_inf(plan)) {
     if (!plan.format.is_signed()) ordinary_up_to_ = L::word(-1);
   }
 
@@ -91,21 +98,12 @@ class LaneCast {
     store_narrowed(DU{}, codes, static_cast<std::uint32_t*>(out) + index);
   }
 
-  /// `store` of `encode`.
-  template <LaneMethod Method = LaneMethod::general>
-  HWY_INLINE void encode_to(Values x, void* out, std::size_t index) const {
-    if constexpr (Method == LaneMethod::half && kConvertsHalves<D>) {
-      hn::StoreU(to_halves(D{}, L::without_payload(x)), hn::Rebind<std::uint16_t, D>{},
-                 static_cast<std::uint16_t*>(out) + index);
-    } else {
-      store(encode<Method>(x), out, index);
-    }
-  }
-
   /// Whether rounding and a sign are all that these need, so that the `ordinary` functions serve.
   template <LaneMethod Method>
   [[nodiscard]] HWY_INLINE bool are_ordinary(const std::array<Values, 4>& x) const {
-    if constexpr (Method == LaneMethod::half) return true;
+    if (Method == LaneMethod::half || (Method == LaneMethod::by_shifting && overflows_to_inf_)) {
+      return surely_hold_no_nan(D{}, x);
+    }
     const Bits most = L::max(L::max(magnitude_of(x[0]), magnitude_of(x[1])),
                              L::max(magnitude_of(x[2]), magnitude_of(x[3])));
     const Bits limit = Method == LaneMethod::by_shifting ? largest_ : ordinary_up_to_;
@@ -131,6 +129,8 @@ class LaneCast {
   [[nodiscard]] HWY_INLINE Values ordinary_value(Values x) const {
     if constexpr (Method == LaneMethod::by_shifting) {
       return L::values_of(rounder_.value_by_shifting(L::bits_of(x)));
+    } else if constexpr (Method == LaneMethod::half && kConvertsHalves<D>) {
+      return from_halves(D{}, to_halves(D{}, x));
     } else if constexpr (Method == LaneMethod::half) {
       return round<Method>(x);
     } else {
@@ -139,6 +139,16 @@ class LaneCast {
   }
   [[nodiscard]] HWY_INLINE Values ordinary_value(Values x, Bits draws) const {
     return with_sign_of(x, rounded_magnitude(x, draws));
+  }
+
+  /// What `ordinary_code` and `store_ordinary` are to the other methods.
+  HWY_INLINE void store_ordinary_half(Values x, void* out, std::size_t index) const {
+    if constexpr (kConvertsHalves<D>) {
+      hn::StoreU(to_halves(D{}, x), hn::Rebind<std::uint16_t, D>{},
+                 static_cast<std::uint16_t*>(out) + index);
+    } else {
+      store(encode<LaneMethod::half>(x), out, index);
+    }
   }
 
   HWY_INLINE void store_ordinary(std::array<Bits, 4>& codes, void* out, std::size_t index) const {
@@ -245,6 +255,7 @@ class LaneCast {
   Bits ordinary_up_to_;
   Bits sign_bit_;
   Bits signed_above_;  ///< 0 where a zero has no sign, and otherwise -1.
+  bool overflows_to_inf_;
 };
 
 }  // namespace fewbits::detail::HWY_NAMESPACE
