@@ -20,14 +20,19 @@ namespace fewbits::detail::HWY_NAMESPACE {
 struct StreamOneRow {
   using PanelSums = FmaTile<float, 1, kPanelColumns / kFloatLanes>;
 
+  /// Fetches the codes that lie `ahead` bytes further on.
   template <class Widener>
   static HWY_INLINE void add_panel(const Widener& widener, const float* a, std::size_t depth,
                                    const typename Widener::Code* b, std::size_t b_stride,
-                                   float* sums) {
+                                   std::size_t ahead, float* sums) {
     PanelSums panel;
     panel.load(sums, 0);
     for (std::size_t k = 0; k < depth; ++k, b += b_stride) {
       const auto factor = hn::Set(FloatLanes(), a[k]);
+      FEWBITS_UNROLL
+      for (std::size_t i = 0; i < kPanelColumns * sizeof(*b); i += kCacheLine) {
+        __builtin_prefetch(reinterpret_cast<const std::byte*>(b) + ahead + i, 0, 2);
+      }
       FEWBITS_UNROLL
       for (std::size_t v = 0; v < kPanelColumns / kFloatLanes; ++v) {
         panel.sums[0][v] = hn::MulAdd(factor, widener.load(b + v * kFloatLanes), panel.sums[0][v]);
@@ -52,14 +57,17 @@ struct StreamOneRow {
       }
       const std::size_t step = b.in_panels ? count : kRowsAtOnce;
       const std::size_t b_stride = b.panel_of(tile.columns.begin).size();
+      // The processor's own fetching stops at the end of each page.
+      constexpr std::size_t kPage = 4096;
+      const std::size_t ahead =
+          b.in_panels ? kPage : kRowsAtOnce * b_stride * sizeof(typename Widener::Code);
       for (std::size_t k = 0; k < count; k += step) {
         for (std::size_t j = 0; j < columns; j += kPanelColumns) {
           const std::size_t column = tile.columns.begin + j;
-          if (!b.in_panels)
-            prefetch(b, {first + k + step, first + k + 2 * step}, {column, column + kPanelColumns});
           const std::byte* codes = b.at(first + k, column);
           add_panel(widener, a + k, std::min(step, count - k),
-                    reinterpret_cast<const typename Widener::Code*>(codes), b_stride, sums + j);
+                    reinterpret_cast<const typename Widener::Code*>(codes), b_stride, ahead,
+                    sums + j);
         }
       }
     }
