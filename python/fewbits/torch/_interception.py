@@ -45,7 +45,7 @@ class Interception(TorchFunctionMode):
     """Lasts for one outermost call into a model. PyTorch's fused fast paths give way to it."""
 
     # Is told of each emulated product within the forward of an autograd.Function.
-    watch_functions: ClassVar[Callable[["Interception"], bool]]
+    watch_functions: ClassVar[Callable[["Interception", str, Any], bool]]
 
     def __init__(self, layer: Layer, weights: Weights) -> None:
         super().__init__()
@@ -174,7 +174,7 @@ class Interception(TorchFunctionMode):
         else:
             is_in_place = name.endswith("_") and not name.startswith("_")
             out = args[0] if is_in_place else kwargs.get("out")
-            hid_gradients = self._emulating()
+            hid_gradients = self._emulating(name, args)
             try:
                 result = _written_to(out, product.emulate(site))
             finally:
@@ -184,7 +184,7 @@ class Interception(TorchFunctionMode):
         self.weights.mark([result], origin)
         return result
 
-    def _emulating(self) -> bool:
+    def _emulating(self, name: str, args: Any) -> bool:
         """Comes before each emulated product. True if it has set `hides_gradients` for that."""
         if self.weights.is_traced:
             return False
@@ -192,7 +192,7 @@ class Interception(TorchFunctionMode):
         # Forward-mode derivatives are off within a Function's forward, but not under no_grad.
         if torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled():
             return False
-        if not Interception.watch_functions(self) or checkpointing.hides_gradients:
+        if not Interception.watch_functions(self, name, args) or checkpointing.hides_gradients:
             return False
         checkpointing.hides_gradients = True
         return True

@@ -8,7 +8,7 @@ written by hand multiplies without gradients, and is left alone.
 import copy
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -27,16 +27,25 @@ _APPLY = vars(torch.autograd.Function)["apply"].__func__.__code__
 _ATTRIBUTE = "_fewbits_watch"
 
 
+def _signature(name: str, args: Any) -> Hashable:
+    return name, *((x.shape, x.stride()) for x in tensors_in(args) if x.layout == torch.strided)
+
+
 class _Recomputation(Interception):
     """Sees a backward pass, and emulates only what it computes anew."""
 
-    def __init__(self, layer: Layer, weights: Weights) -> None:
+    def __init__(self, layer: Layer, weights: Weights, products: set[Hashable]) -> None:
+        # With create_graph, all of a backward has gradients, so only the forward's products count.
+        self._products = products if torch.is_grad_enabled() else None
         # A copy, which tells the backward's own code from that of the modules that it calls.
         self._own_layer = copy.copy(layer)
         super().__init__(self._own_layer, weights)
 
     def _operate(self, namespace: str, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        if torch.is_grad_enabled() or self.layer is not self._own_layer:
+        is_anew = torch.is_grad_enabled() and (
+            self._products is None or _signature(name, args) in self._products
+        )
+        if is_anew or self.layer is not self._own_layer:
             return super()._operate(namespace, name, func, args, kwargs)
         result = func(*args, **kwargs)
         self.weights.follow(name, tensors_in([*args, *kwargs.values()]), result)
@@ -45,10 +54,10 @@ class _Recomputation(Interception):
     def infer_linear(self, layer: Layer, module: Any, x: Any) -> None:
         return None
 
-    def _emulating(self) -> bool:
+    def _emulating(self, name: str, args: Any) -> bool:
         if self.layer.run not in live_runs:
             raise RuntimeError(ENDED)
-        return super()._emulating()
+        return super()._emulating(name, args)
 
 
 class _Watch:
@@ -57,6 +66,7 @@ class _Watch:
     def __init__(self) -> None:
         # The runs that the forward used, each with its history before.
         self._used: dict[Run, History] = {}
+        self.products: set[Hashable] = set()
         self._inside: tuple[Layer, Weights] | None = None
         self._parts: list[tuple[Layer, Weights]] = []
 
@@ -81,14 +91,13 @@ class _Watch:
     def _run(self, backward: Callable[..., Any], args: Any) -> Any:
         ended = [part for part in self._parts if part[0].run not in live_runs]
         # A module returns to its emulation by itself, but a function in a `forward` does not.
-        # With create_graph, a backward that is written by hand would look like one.
-        place = ended[0] if ended else None if torch.is_grad_enabled() else self._inside
+        place = ended[0] if ended else self._inside
         outer = checkpointing.replayed
         checkpointing.replayed = {run: dict(history) for run, history in self._used.items()}
         try:
             if place is None or (current() is not None and not ended):
                 return backward(*args)
-            return _Recomputation(*place).run(backward, args, {})
+            return _Recomputation(*place, self.products).run(backward, args, {})
         finally:
             checkpointing.replayed = outer
 
@@ -126,7 +135,7 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def watch_enclosing_functions(interception: Interception) -> bool:
+def watch_enclosing_functions(interception: Interception, name: str, args: Any) -> bool:
     """Whether one of them is to have a backward pass."""
     is_training, is_same_call = False, True
     without_caller: list[_Watch] = []
@@ -156,5 +165,6 @@ def watch_enclosing_functions(interception: Interception) -> bool:
             continue
         is_training = is_training or needs_grad
         watch.note(interception, None)
+        watch.products.add(_signature(name, args))
         without_caller.append(watch)
     return is_training

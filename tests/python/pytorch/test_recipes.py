@@ -337,7 +337,10 @@ def test_recomputing_in_another_arithmetic_is_an_error(
     with fbt.emulate(model, **options):
         loss = function(x).sum()
     with pytest.raises(RuntimeError, match="emulation has ended"):
-        loss.backward()
+        loss.backward(retain_graph=True)
+    if isinstance(reentrant, str):
+        with pytest.raises(RuntimeError, match="emulation has ended"):
+            torch.autograd.grad(loss, x, create_graph=True)
     with fbt.emulate(mlp(nn), **options):  # Of another model.
         loss = function(x).sum()
     loss.backward(retain_graph=True)
@@ -346,7 +349,8 @@ def test_recomputing_in_another_arithmetic_is_an_error(
 
 
 @pytest.mark.parametrize("ends_first", [False, True])
-def test_a_backward_that_is_written_by_hand_is_left_alone(torch, nn, fbt, ends_first):
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_backward_that_is_written_by_hand_is_left_alone(torch, nn, fbt, ends_first, create_graph):
     class ByHand(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x, w):
@@ -366,8 +370,8 @@ def test_a_backward_that_is_written_by_hand_is_left_alone(torch, nn, fbt, ends_f
     assert torch.equal(y, fbt.matmul(x, w, operands="mxfp4"))
     if ends_first:
         run.undo()
-    y.backward(grad)
-    assert torch.equal(x.grad, grad @ w.T)
+    (found,) = torch.autograd.grad(y, x, grad, create_graph=create_graph)
+    assert torch.equal(found, grad @ w.T)
 
 
 def test_a_backward_pass_after_undo_keeps_the_recipe(torch, nn, fbt):
