@@ -32,9 +32,11 @@ Graph with_empty_rows_zero(const Probe& probe, Graph graph) {
                           [](double x) { return std::isnan(x); }))
     return graph;
   graph.root = rewritten(graph.root, [](const Ref&, const Ref& node) {
-    if (!node->is("div") || !unmoved(node->inputs[1])->is("sum")) return node;
-    Builder build(node);
+    if (!node->is("div")) return node;
+    // A softmax may keep its sum as a logarithm.
     const Ref total = node->inputs[1];
+    if (!unmoved(total)->is("sum") && !unmoved(total)->is("exp")) return node;
+    Builder build(node);
     return build("where", {build("gt", {total, build.tensor(scalar_value(0))}), node,
                            build.tensor(scalar_value(0))});
   });

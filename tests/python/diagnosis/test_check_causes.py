@@ -82,3 +82,13 @@ def test_what_no_edit_explains_is_unknown_and_located(torch):
     sentence = fb.check(actual, lambda x: x.softmax(-1), x).sentence
     assert "index 1 of axis 0" in sentence
     assert "4-7" in sentence
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_mask_that_leaves_a_row_no_key(torch, dtype):
+    torch.manual_seed(3)
+    q, k, v = torch.randn(3, 2, 24, 16).to(getattr(torch, dtype))
+    attention = torch.nn.functional.scaled_dot_product_attention
+    actual = attention(q, k, v, attn_mask=torch.ones(24, 24, dtype=torch.bool).tril(-1))
+    result = fb.check(actual, lambda q, k, v: attention(q, k, v, is_causal=True), q, k, v)
+    assert result.first_fault.cause == "mask", result.sentence
