@@ -73,12 +73,14 @@ class Engine {
     StageDiagnosis& stage = result_.stages[index];
     const Value values = reshaped(value_of(*case_.stages[index].actual), stage.shape);
     const Doubles actual = to_doubles(values);
-    const auto figures = [&](const Doubles& other) {
-      return values.size() == 0
-                 ? ErrorFigures{}
-                 : error_figures(actual.span(), other.span(), actual.columns, options_.tolerance);
+    const auto figures = [&](const Value& other) {
+      if (values.size() == 0) return ErrorFigures{};
+      const Tolerance& tolerance = options_.tolerance;
+      if (exact_in_float32(values.type) && exact_in_float32(other.type))
+        return error_figures(to_floats(values).span(), to_floats(other).span(), actual.columns,
+                             tolerance);
+      return error_figures(actual.span(), to_doubles(other).span(), actual.columns, tolerance);
     };
-    Memo memo;
     if (index >= first_judged_) {
       const StageGraphs::Segment segment = graphs_.segment(index, known_);
       stage.checked = true;
@@ -88,22 +90,19 @@ class Engine {
         stage.verdict = Verdict::rounding;
         stage.against_replay = ErrorFigures{};
       } else {
-        Assessment assessment =
+        const Assessment assessment =
             assess_checkpoint(case_, graphs_, known_, segment, value_of(actual, stage.shape));
         references_.offer(index, segment, assessment);
-        const Doubles rounded = stored(assessment.expected.value, assessment.graph.output);
-        stage.against_replay = figures(rounded);
+        stage.against_replay =
+            figures(stored_value(assessment.expected.value, assessment.graph.output));
         stage.reference_wrong = stage.reference_given && references_.is_wrong(index, assessment);
         describe(stage, assessment);
-        const auto same = [](double a, double b) {
-          return a == b || (std::isnan(a) && std::isnan(b));
-        };
-        decide(stage, assessment, std::ranges::equal(rounded.span(), actual.span(), same));
-        memo = std::move(assessment.memo);
+        decide(stage, assessment, stage.against_replay->max_abs == 0);
+        references_.of(index, &assessment);
       }
       pass_on(stage);
     }
-    stage.against_reference = figures(references_.of(index, memo));
+    stage.against_reference = figures(references_.of(index));
     stage.nan_count = stage.against_reference->nan_count;
     stage.inf_count = stage.against_reference->inf_count;
     stage.crossings = references_.crossings(index, stage);

@@ -1,5 +1,8 @@
 #include "diagnose/references.hpp"
 
+#include "graph/updated_product.hpp"
+#include "noise/analytic/lone_product.hpp"
+
 namespace fewbits::detail::diagnosis {
 namespace {
 
@@ -31,6 +34,31 @@ bool is_far(const Doubles& reference, const Assessment& assessment) {
   return assessment.passed() && own > noticeable && own > kFarReference * kFarReference * device;
 }
 
+/// A healthy device's first operand is mostly the reference's too, so their products are nearly
+/// one.
+std::optional<Doubles> from_replay(const Graph& graph, const Assessment& assessment, Memo& memo) {
+  const Ref wanted = lone_product(graph);
+  const Ref replayed = lone_product(assessment.graph);
+  if (!wanted || !replayed || !assessment.liberties.empty() || wanted->shape != replayed->shape ||
+      wanted->inputs[1]->shape.size() != 2) {
+    return std::nullopt;
+  }
+  const auto inputs_of = [&](const Node& product) {
+    return inputs_for(product, whole_region(product.shape), {.known = &memo, .record = &memo});
+  };
+  const std::vector<Value> now = inputs_of(*wanted);
+  const std::vector<Value> before = inputs_of(*replayed);
+  const auto is_narrow = [](const Value& x) { return exact_in_float32(x.type); };
+  const auto is_same = [](const Value& x, const Value& y) {
+    return x.shape == y.shape && std::ranges::equal(to_floats(x).span(), to_floats(y).span());
+  };
+  if (!std::ranges::all_of(now, is_narrow) || !std::ranges::all_of(before, is_narrow) ||
+      !std::ranges::equal(std::span(now).subspan(1), std::span(before).subspan(1), is_same))
+    return std::nullopt;
+  return updated_product(assessment.expected.value, to_floats(before[0]), to_floats(now[0]),
+                         to_floats(now[1]));
+}
+
 void explain_rows(Crossings& crossings, const StageDiagnosis& figures) {
   const Indices& failing = figures.against_reference->mismatch_rows;
   for (const std::size_t row : failing) {
@@ -52,16 +80,21 @@ References::References(const Case& input, StageGraphs& graphs) : case_(input), g
   for (const Stage& stage : input.stages) values_.push_back(stage.reference);
 }
 
-Doubles References::of(std::size_t stage, const Memo& memo) {
+Value References::of(std::size_t stage, const Assessment* assessment) {
   const Shape& shape = graphs_.shape(stage);
   if (!values_[stage]) {
     StageGraphs::Known known;
     for (const auto& value : values_) known.push_back(value ? &*value : nullptr);
     const Graph graph = graphs_.segment(stage, known).graph;
-    keep(stage, to_doubles(evaluate(graph.root, whole_region(shape), {.known = &memo})),
+    Memo memo = assessment != nullptr ? assessment->memo : Memo{};
+    const auto updated =
+        assessment != nullptr ? from_replay(graph, *assessment, memo) : std::nullopt;
+    keep(stage,
+         updated ? *updated
+                 : to_doubles(evaluate(graph.root, whole_region(shape), {.known = &memo})),
          graph.output);
   }
-  return to_doubles(reshaped(value_of(*values_[stage]), shape));
+  return reshaped(value_of(*values_[stage]), shape);
 }
 
 void References::keep(std::size_t stage, const Doubles& exact, std::optional<Cast> output) {
@@ -79,7 +112,7 @@ void References::offer(std::size_t stage, const StageGraphs::Segment& segment,
 }
 
 bool References::is_wrong(std::size_t stage, const Assessment& assessment) {
-  const Doubles reference = of(stage);
+  const Doubles reference = to_doubles(of(stage));
   const Doubles& replay = assessment.expected.value;
   const Shape& shape = graphs_.shape(stage);
   if (!case_.stages[stage].source.empty()) {
@@ -120,8 +153,7 @@ Crossings References::crossings(std::size_t stage, const StageDiagnosis& figures
   if (cast.is_stochastic()) return {};  // Its boundaries are drawn at random.
 
   const Floats actual = to_floats(reshaped(value_of(given), graphs_.shape(*source)));
-  of(*source);
-  const Floats reference = to_floats(reshaped(value_of(*values_[*source]), graphs_.shape(*source)));
+  const Floats reference = to_floats(of(*source));
   const Floats actual_cast = cast_values(actual, cast);
   const Floats reference_cast = cast_values(reference, cast);
   // A tensor's own scale moves every value a little; another code moves one by a step.

@@ -11,8 +11,8 @@ class References {
  public:
   References(const Case& input, StageGraphs& graphs);
 
-  /// `memo` may hold casts that it needs.
-  Doubles of(std::size_t stage, const Memo& memo = {});
+  /// The assessment of that stage, if there is one, has done some of the work.
+  Value of(std::size_t stage, const Assessment* assessment = nullptr);
   /// Saves a replay: one that starts from the case's tensors is the reference too.
   void offer(std::size_t stage, const StageGraphs::Segment& segment, const Assessment& assessment);
   /// Whether a given reference follows from its inputs neither as declared nor in high precision.

@@ -34,8 +34,12 @@ Expectation Expectation::with_rows(const Indices& rows) const {
   return part(rows, spread_indices(value.columns, value.columns));
 }
 
+Value stored_value(const Doubles& values, const std::optional<Cast>& output) {
+  return output ? cast_value(value_of(values), *output) : value_of(values);
+}
+
 Doubles stored(const Doubles& values, const std::optional<Cast>& output) {
-  return output ? to_doubles(cast_value(value_of(values), *output)) : values;
+  return output ? to_doubles(stored_value(values, output)) : values;
 }
 
 Expectation expect(const Graph& graph, const Region& region, Effort effort, Memo& memo) {

@@ -24,8 +24,10 @@ struct Noise {
 };
 
 enum class Effort : std::uint8_t {
+  rough,  ///< Right only on the average over each row and each column.
   quick,
-  thorough,  ///< Runs the accumulators, doubts ties, and simulates more devices.
+  careful,   ///< Runs the accumulators, doubts ties, and looks for tails.
+  thorough,  ///< Also simulates more devices.
 };
 
 /// The standard deviation of a group's mean square error, over its expected one. It is small for
@@ -55,6 +57,7 @@ struct Expectation {
 };
 
 /// Values after a checkpoint's last rounding. A stochastic one gives their means.
+Value stored_value(const Doubles& values, const std::optional<Cast>& output);
 Doubles stored(const Doubles& values, const std::optional<Cast>& output);
 
 /// The noise model that fits the graph, on a region of its result. The replay goes into `memo`.
