@@ -62,7 +62,7 @@ std::vector<std::string> matching_accumulators(const Assessment& assessment,
   const std::optional<ProductCall> call = ProductCall::of(assessment);
   if (!call) return {};
   const Indices misrounded = first_differences(
-      stored(assessment.expected.value, assessment.graph.output), assessment.actual);
+      stored_value(assessment.expected.value, assessment.graph.output), assessment.checkpoint);
   if (misrounded.empty()) return {"exact"};
 
   MatchSearch search(*call, misrounded);

@@ -11,6 +11,8 @@ constexpr std::size_t kPilotRows = 6;
 constexpr std::size_t kPilotColumns = 64;
 // The mean square of error over noise. The right hypothesis leaves about 1.
 constexpr double kGrossError = 30;
+// An estimate that leaves this share of the squares has no rival but its neighbours.
+constexpr double kEvidentFit = 0.01;
 // In nanoseconds: building an edited graph and planning its run, for each of its nodes.
 constexpr double kCostOfEdit = 1000;
 
@@ -111,8 +113,8 @@ Doubles Trial::outcome(const Graph& graph) const {
   const bool rough =
       part.expected.spread && graph.output && Precision::of(graph.output->format()).is_narrow();
   double cost = 0;
-  const Value value =
-      evaluate(graph.root, part.region, {.known = &memo_, .rough = rough, .cost = &cost});
+  const Value value = evaluate(graph.root, part.region,
+                               {.known = &memo_, .parts = &parts_, .rough = rough, .cost = &cost});
   spent_ += cost + kCostOfEdit * static_cast<double>(memo_.values.size());
   return to_doubles(value);
 }
@@ -167,6 +169,13 @@ std::optional<std::size_t> Probe::search(std::size_t most,
   if (pilot_) {
     const auto rough = search_on(*pilot_, most, edit);
     if (!rough || !may_explain(edit(*rough))) return rough;
+    const double squares = sample_.misfit(edit(*rough)).squares;
+    const auto is_worse = [&](std::size_t n) {
+      return n < 1 || n > most || sample_.misfit(edit(n)).squares > squares;
+    };
+    if (squares < kEvidentFit * sample_.baseline().squares && is_worse(*rough - 1) &&
+        is_worse(*rough + 1))
+      return rough;
   }
   return search_on(sample_, most, edit);
 }

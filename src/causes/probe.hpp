@@ -29,6 +29,7 @@ class Trial {
 
  private:
   Memo memo_;
+  mutable Memo parts_;
   Misfit baseline_;
   mutable double spent_ = 0;
 };

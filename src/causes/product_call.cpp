@@ -56,10 +56,20 @@ Quantized columns_taken(const Quantized& matrix, const Indices& columns) {
 
 }  // namespace
 
-Indices first_differences(const Doubles& a, const Doubles& b) {
+Indices first_differences(const Value& a, const Value& b) {
+  RunReader left(a, a.shape);
+  RunReader right(b, b.shape);
   Indices places;
-  for (std::size_t i = 0; i < a.size() && places.size() < kPartColumns; ++i) {
-    if (a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) places.push_back(i);
+  const std::size_t size = a.size();
+  for (std::size_t first = 0; first < size; first += kRunLength) {
+    const std::size_t count = std::min(kRunLength, size - first);
+    const double* x = left.read(first, count);
+    const double* y = right.read(first, count);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (x[i] == y[i] || (std::isnan(x[i]) && std::isnan(y[i]))) continue;
+      places.push_back(first + i);
+      if (places.size() == kPartColumns) return places;
+    }
   }
   return places;
 }
@@ -128,20 +138,19 @@ std::optional<Indices> ProductCall::misses(const Accumulator& accumulator) const
   const auto operand = [&](std::size_t slot) {
     return std::visit([](const auto& held) { return Operand(held); }, operands_[slot]);
   };
-  Doubles result;
+  Value result;
   try {
-    result = to_doubles(matmul(operand(0), operand(1), options));
+    result = matmul(operand(0), operand(1), options);
   } catch (const Error&) {
     return std::nullopt;
   }
   if (adds_bias_late) {
+    const Doubles sums = to_doubles(result);
     const Doubles bias = to_doubles(*bias_);
-    result =
-        stored(tabulate<double>(
-                   result, [&](std::size_t i) { return static_cast<float>(result[i] + bias[i]); }),
-               output_);
+    const auto biased = [&](std::size_t i) { return static_cast<float>(sums[i] + bias[i]); };
+    result = stored_value(tabulate<double>(sums, biased), output_);
   }
-  return first_differences(result, to_doubles(actual_));
+  return first_differences(result, actual_);
 }
 
 }  // namespace fewbits::detail::diagnosis

@@ -8,7 +8,7 @@
 namespace fewbits::detail::diagnosis {
 
 /// Where two arrays of one size differ, in C order, up to what a sample needs. NaNs are alike.
-Indices first_differences(const Doubles& a, const Doubles& b);
+Indices first_differences(const Value& a, const Value& b);
 
 /// A lone product as the library's `matmul` takes it, so that it can be run as a device would.
 class ProductCall {

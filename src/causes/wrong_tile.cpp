@@ -49,18 +49,29 @@ class Tiles {
   [[nodiscard]] std::size_t worst_place() const {
     const Trial& trial = probe_.sample();
     const Doubles& base = trial.part.expected.value;
-    const auto pull = [&](std::size_t begin, std::size_t end) {
+    const auto change_without = [&](std::size_t begin, std::size_t end) {
       const Doubles fewer = trial.outcome(without(begin, end));
+      return tabulate<double>(base, [&](std::size_t i) { return fewer[i] - base[i]; });
+    };
+    const auto pull = [&](const Doubles& change) {
       FactorFit fit;
-      for (std::size_t i = 0; i < base.size(); ++i)
-        fit.add(trial.yardstick, i, fewer[i] - base[i], base[i]);
+      for (std::size_t i = 0; i < base.size(); ++i) fit.add(trial.yardstick, i, change[i], base[i]);
       return fit.empty() ? 0 : fit.move() / fit.nominal_error();
     };
     std::size_t begin = 0;
+    Doubles both;
     for (std::size_t half = std::bit_ceil(depth_) / 2; half >= kDepthTiles[0]; half /= 2) {
       const std::size_t middle = begin + half;
-      if (middle < depth_ && pull(middle, std::min(middle + half, depth_)) > pull(begin, middle))
-        begin = middle;
+      if (middle >= depth_) continue;
+      const Doubles first = change_without(begin, middle);
+      // A lone product is linear, so its second half takes no replay.
+      const Doubles second =
+          probe_.is_lone() && !both.empty()
+              ? tabulate<double>(base, [&](std::size_t i) { return both[i] - first[i]; })
+              : change_without(middle, std::min(middle + half, depth_));
+      const bool is_second = pull(second) > pull(first);
+      if (is_second) begin = middle;
+      both = is_second ? second : first;
     }
     return begin;
   }

@@ -35,7 +35,19 @@ Indices worst_and_spread(std::size_t size, std::size_t count, const std::vector<
 }
 
 void make_set(Indices& indices) {
-  if (!std::ranges::is_sorted(indices)) std::ranges::sort(indices);
+  if (!std::ranges::is_sorted(indices)) {
+    // Many indices into a short axis are quicker ticked off than sorted.
+    if (const std::size_t top = std::ranges::max(indices); top < 16 * indices.size()) {
+      std::vector<std::uint8_t> seen(top + 1);
+      for (const std::size_t index : indices) seen[index] = 1;
+      indices.clear();
+      for (std::size_t index = 0; index <= top; ++index) {
+        if (seen[index] != 0) indices.push_back(index);
+      }
+      return;
+    }
+    std::ranges::sort(indices);
+  }
   indices.erase(std::unique(indices.begin(), indices.end()), indices.end());
 }
 

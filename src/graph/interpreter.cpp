@@ -17,14 +17,30 @@ Value part_of(const Step& step, const Region& wanted) {
   return selected(step.value, within(wanted, *step.region));
 }
 
+Value gathered_part(const Step& step, const Region& wanted, Memo& parts) {
+  const Memo::Known* found = parts.find(*step.node, wanted);
+  if (found != nullptr && size_of(found->region) == size_of(wanted)) return found->value;
+  Value part = part_of(step, wanted);
+  parts.values.insert_or_assign(step.node.get(), Memo::Known{step.node, wanted, part});
+  return part;
+}
+
 Value run_step(const Plan& plan, const Step& step, const RunOptions& options, bool is_slice) {
   const Node& node = *step.node;
   const Region& region = *step.region;
   if (size_of(region) == 0) return part_of(step, region);
   std::vector<Value> inputs;
   inputs.reserve(step.inputs.size());
-  for (std::size_t slot = 0; slot < step.inputs.size(); ++slot)
-    inputs.push_back(part_of(plan[step.inputs[slot]], node.op->needs(node, slot, region)));
+  for (std::size_t slot = 0; slot < step.inputs.size(); ++slot) {
+    const Step& input = plan[step.inputs[slot]];
+    const Region wanted = node.op->needs(node, slot, region);
+    // A leaf that an edit has made is not met again.
+    const bool is_kept = options.parts != nullptr && !is_slice && input.is_known &&
+                         (!input.node->is_leaf() || !input.node->origin) &&
+                         size_of(wanted) > kGridGrain && !wanted.back().is_range();
+    inputs.push_back(is_kept ? gathered_part(input, wanted, *options.parts)
+                             : part_of(input, wanted));
+  }
   const bool rough = options.rough && node.compute.man <= Precision{}.man;
   const Work work{node, inputs, region, extents_of(region), rough, is_slice};
   return options.rounder != nullptr ? options.rounder->evaluate(work) : Rounder().evaluate(work);
@@ -41,7 +57,8 @@ void record(const Step& step, const RunOptions& options) {
         std::ranges::max_element(all, {}, [](float x) { return std::abs(x); }) - all.begin();
     memo.anchors[node.seed] = hull_of({largest}, node.shape);
   }
-  if ((options.keep == Keep::fixed && node.is_noisy) || memo.bytes > kLargestMemo) return;
+  const bool is_wanted = options.keep == Keep::all || !node.is_noisy || is_first_product(node);
+  if (!is_wanted || memo.bytes > kLargestMemo || memo.find(node, *step.region) != nullptr) return;
   memo.values.insert_or_assign(&node, Memo::Known{step.node, *step.region, step.value});
   if (node.op->family != Family::movement || node.rounds())
     memo.bytes += step.value.size() * step.value.type.bytes;
@@ -84,6 +101,15 @@ Value run_in_slices(const Plan& plan, std::size_t index, const RunOptions& optio
 }
 
 }  // namespace
+
+const Memo::Known* Memo::find(const Node& node, const Region& region) const {
+  const auto found = values.find(&node);
+  return found != values.end() && covers(found->second.region, region) ? &found->second : nullptr;
+}
+
+bool is_first_product(const Node& node) {
+  return node.is("product") && std::ranges::none_of(node.inputs, &Node::is_noisy);
+}
 
 Value finished(const Node& node, Value result) {
   if (node.is_bound()) return cast_value(result, *node.rounding);

@@ -35,7 +35,14 @@ struct Memo {
   /// By a node's seed: the element that sets its tensor's scale, so that a part can be cast alone.
   std::map<std::uint64_t, Region> anchors{};
   std::size_t bytes = 0;
+
+  /// Null unless all of the region is known.
+  [[nodiscard]] const Known* find(const Node& node, const Region& region) const;
 };
+
+/// Whether a node is a product of values on which healthy devices agree. Its exact sums are dear,
+/// and serve every simulated device and most edits.
+bool is_first_product(const Node& node);
 
 enum class Keep : std::uint8_t { fixed, all };
 
@@ -43,7 +50,8 @@ struct RunOptions {
   Rounder* rounder = nullptr;  ///< The replay if null.
   const Memo* known = nullptr;
   Memo* record = nullptr;   ///< May be `known`.
-  Keep keep = Keep::fixed;  ///< All values, or those on which healthy devices agree.
+  Memo* parts = nullptr;    ///< Keeps the last part that was gathered from each large known value.
+  Keep keep = Keep::fixed;  ///< All values, or first products and what devices agree on.
   bool rough = false;       ///< Float32's accuracy will do.
   double* cost = nullptr;   ///< Gets about how many nanoseconds the run takes.
 };

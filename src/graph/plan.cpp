@@ -150,10 +150,9 @@ Plan plan_run(const Ref& root, const Region& region, const RunOptions& options) 
     if (!is_computed(step)) continue;
     if (options.known != nullptr &&
         (options.rounder == nullptr || !options.rounder->wants(*step.node))) {
-      const auto found = options.known->values.find(step.node.get());
-      if (found != options.known->values.end() && covers(found->second.region, *step.region)) {
-        step.region = found->second.region;
-        step.value = found->second.value;
+      if (const Memo::Known* found = options.known->find(*step.node, *step.region)) {
+        step.region = found->region;
+        step.value = found->value;
         step.is_known = true;
         continue;
       }

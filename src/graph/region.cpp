@@ -1,5 +1,7 @@
 #include "graph/region.hpp"
 
+#include <utility>
+
 namespace fewbits::detail::diagnosis {
 
 Pick::Pick(Indices indices) {
@@ -100,12 +102,14 @@ Indices positions_of(std::span<const Pick> region, std::span<const std::size_t> 
 
 Region hull_of(const Indices& positions, std::span<const std::size_t> shape) {
   Region region(shape.size());
-  std::size_t step = 1;
-  for (std::size_t axis = shape.size(); axis-- > 0; step *= shape[axis]) {
-    Indices along(positions.size());
-    for (std::size_t i = 0; i < along.size(); ++i) along[i] = positions[i] / step % shape[axis];
+  Indices rest = positions;
+  for (std::size_t axis = shape.size(); axis-- > 1;) {
+    Indices along(rest.size());
+    for (std::size_t i = 0; i < rest.size(); ++i)
+      along[i] = std::exchange(rest[i], rest[i] / shape[axis]) % shape[axis];
     region[axis] = Pick(std::move(along));
   }
+  if (!region.empty()) region[0] = Pick(std::move(rest));
   return region;
 }
 

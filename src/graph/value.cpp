@@ -28,6 +28,15 @@ Grid<T> load_all(const Value& value, const Load& load) {
   return grid;
 }
 
+template <class T>
+void pick_elements(const std::byte* start, std::ptrdiff_t stride, const Indices& indices,
+                   std::byte* out) {
+  for (const std::size_t index : indices) {
+    std::memcpy(out, start + static_cast<std::ptrdiff_t>(index) * stride, sizeof(T));
+    out += sizeof(T);
+  }
+}
+
 }  // namespace
 
 Value value_of(const CaseTensor& tensor) {
@@ -117,6 +126,12 @@ Value taken(const Value& value, std::size_t axis, const Indices& indices) {
     const std::byte* start = source.data;
     for (std::size_t rest = outer, before = axis; before-- > 0; rest /= shape[before])
       start += static_cast<std::ptrdiff_t>(rest % shape[before]) * source.strides[before];
+    if (is_plain && inner == 1 && (bytes == sizeof(float) || bytes == sizeof(double))) {
+      (bytes == sizeof(float) ? pick_elements<float>
+                              : pick_elements<double>)(start, source.strides[axis], indices, next);
+      next += indices.size() * bytes;
+      continue;
+    }
     for (const std::size_t index : indices) {
       block.data = start + static_cast<std::ptrdiff_t>(index) * source.strides[axis];
       if (is_plain) {

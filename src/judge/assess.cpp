@@ -11,6 +11,9 @@ namespace {
 constexpr std::size_t kMostLiberties = 6;
 // A pattern that chance gives this many times its share of the errors' energy is no noise.
 constexpr double kPatternReach = 20;
+// A few thousand elements tell one liberty from another.
+constexpr std::size_t kTellingRows = 16;
+constexpr std::size_t kTellingColumns = 256;
 
 struct Variant {
   Graph graph;
@@ -55,6 +58,24 @@ bool is_patternless(const Examined& part) {
   const double largest = std::ranges::max(sizes);
   return largest < 3 * kReach * median(sizes) && is_chance(along * along / length, 1) &&
          offsets_are_chance(rows) && offsets_are_chance(columns);
+}
+
+/// Where much of a wide product is wrong, the columns around its worst error say as much.
+Examined narrowed(Examined part) {
+  const auto is_widespread = [](const Judgement& found) { return 4 * found.beyond > found.judged; };
+  const Floats& ratios = part.judgement.ratios;
+  if (part.expected.spread || ratios.columns < 4 * kTellingColumns ||
+      !is_widespread(part.judgement))
+    return part;
+  const std::size_t worst = std::ranges::max_element(ratios.span()) - ratios.span().begin();
+  const std::size_t first = std::min(worst % ratios.columns, ratios.columns - kTellingColumns);
+  Region region = part.region;
+  region.back() = Pick(first, first + kTellingColumns);
+  const Indices columns = region.back().indices();
+  Examined some{region, take_columns(part.actual, columns),
+                part.expected.part(spread_indices(ratios.rows, ratios.rows), columns)};
+  some.judgement = judge(some.expected, some.actual);
+  return is_widespread(some.judgement) && ratios.rows >= kTellingRows ? some : part;
 }
 
 /// Looks for the liberties that a device has taken, on a part of its checkpoint.
@@ -180,7 +201,7 @@ Assessment assess(const Graph& graph, const Value& actual, const Memo& known) {
   Assessment declared = assess_as_is(graph, actual, known);
   if (declared.passed() || liberties_of(graph).empty()) return declared;
   Memo memo = declared.memo;
-  const Examined part = declared.telling_part(memo);
+  const Examined part = narrowed(declared.telling_part(memo));
   LibertySearch search(graph, part, actual, memo);
   Assessment found;
   const auto holds_everywhere = [&](const Variant& variant, const Examined& /*tried*/) {

@@ -23,7 +23,7 @@ constexpr double kRowStake = 0.9;
 // An unlucky path of a running sum has up to this many times the deviation of a typical one.
 constexpr double kUnluckyPath = 1.5;
 constexpr std::size_t kTile = 16;
-constexpr std::size_t kRun = 128;
+constexpr std::size_t kRun = 64;
 
 /// log((1 + r) / 2), within 0.0054.
 float evidence_of(double r) {
@@ -55,18 +55,20 @@ struct ElementTally {
 
 /// An array for each field, which vectors can fill.
 struct RunTally {
-  std::array<std::array<double, kRun>, 5> fields;
+  std::array<double, kRun> ratio, past_reach, whole, local, expected;
 
   void set(std::size_t i, const ElementTally& element) {
-    std::size_t field = 0;
-    for (const double value : {element.ratio, element.past_reach, element.sums.whole,
-                               element.sums.local, element.sums.expected}) {
-      fields[field++][i] = value;
-    }
+    ratio[i] = element.ratio;
+    past_reach[i] = element.past_reach;
+    whole[i] = element.sums.whole;
+    local[i] = element.sums.local;
+    expected[i] = element.sums.expected;
   }
-  ElementTally operator[](std::size_t i) const {
-    return {fields[0][i], fields[1][i], {fields[2][i], fields[3][i], fields[4][i]}};
-  }
+};
+
+/// The totals of a row so far, for each place in a run.
+struct Lanes {
+  std::array<double, kRun> squared_ratio, max_ratio, beyond, whole, local, expected;
 };
 
 template <bool kShared>
@@ -89,13 +91,41 @@ ElementTally tally_element(const Residual& residual, const Noise& noise) {
   return tally;
 }
 
+/// Returns whether all are ordinary.
 template <bool kShared>
-FEWBITS_WIDE_LOOPS void tally_as_ordinary(const OutputSteps steps, const double* actual,
-                                          const double* values, const Noise* noise,
+FEWBITS_WIDE_LOOPS bool tally_as_ordinary(const OutputSteps steps, const double* actual,
+                                          const double* values, const Noise* noises,
                                           std::size_t count, RunTally& __restrict out) {
-  for (std::size_t i = 0; i < count; ++i)
-    out.set(i, tally_element<kShared>(steps.ordinary_residual(actual[i], values[i], noise[i]),
-                                      noise[i]));
+  std::uint64_t others = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const Noise noise{noises[i].sd, noises[i].reach, noises[i].slack};
+    out.set(i, tally_element<kShared>(steps.ordinary_residual(actual[i], values[i], noise), noise));
+    others += steps.is_ordinary(actual[i], values[i], noise) ? 0 : 1;
+  }
+  return others == 0;
+}
+
+FEWBITS_WIDE_LOOPS void add_run(const RunTally& __restrict run, std::size_t count, bool is_first,
+                                Lanes& __restrict lanes, Sums* __restrict strip,
+                                float* __restrict ratios, std::uint8_t* __restrict marked) {
+  if (is_first) {
+    for (auto* lane : {&lanes.squared_ratio, &lanes.max_ratio, &lanes.beyond, &lanes.whole,
+                       &lanes.local, &lanes.expected})
+      std::fill_n(lane->begin(), count, 0);
+  }
+  for (std::size_t i = 0; i < count; ++i) {
+    const double ratio = run.ratio[i];
+    const double finite = ratio < kInfinity ? ratio : 0;
+    lanes.squared_ratio[i] += finite * finite;
+    lanes.max_ratio[i] = ratio > lanes.max_ratio[i] ? ratio : lanes.max_ratio[i];
+    lanes.beyond[i] += run.past_reach[i] > 0 ? 1 : 0;
+    lanes.whole[i] += run.whole[i];
+    lanes.local[i] += run.local[i];
+    lanes.expected[i] += run.expected[i];
+    ratios[i] = static_cast<float>(ratio);
+  }
+  for (std::size_t i = 0; i < count; ++i) strip[i] += {run.whole[i], run.local[i], run.expected[i]};
+  for (std::size_t i = 0; i < count; ++i) marked[i] = run.past_reach[i] > 0 ? 1 : 0;
 }
 
 struct RowTally {
@@ -149,36 +179,48 @@ class Judge {
  private:
   template <bool kShared>
   RowTally tally(std::size_t row) {
-    RowTally tallied;
+    RowTally tallied{.sums = {}, .judged = actual_.columns};
     RunTally run;
+    Lanes lanes;
     for (std::size_t first = 0; first < actual_.columns; first += kRun) {
       const std::size_t start = row * actual_.columns + first;
       const std::size_t count = std::min(kRun, actual_.columns - first);
-      tally_as_ordinary<kShared>(steps_, &actual_[start], &expected_.value[start],
-                                 &expected_.noise[start], count, run);
-      for (std::size_t n = 0; n < count; ++n) {
-        const std::size_t i = start + n;
-        ElementTally element = run[n];
-        bool judged = options_.ignored.empty() || options_.ignored[i] == 0;
-        const Noise& noise = expected_.noise[i];
-        if (!steps_.is_ordinary(actual_[i], expected_.value[i], noise)) [[unlikely]] {
-          const Residual residual = steps_.residual(actual_[i], expected_.value[i], noise);
-          element = tally_element<kShared>(residual, noise);
-          if (std::isinf(residual.excess)) element.past_reach = kInfinity;
-          judged = judged && residual.judged;
-        }
-        result_.marked[i] = static_cast<std::uint8_t>(judged && element.past_reach > 0);
-        result_.ratios[i] = judged ? static_cast<float>(element.ratio) : 0;
-        if (!judged) continue;
-        ++tallied.judged;
-        tallied.beyond += result_.marked[i];
-        tallied.sums += element.sums;
-        tallied.squared_ratios += element.ratio < kInfinity ? element.ratio * element.ratio : 0;
-        tallied.max_ratio = std::max(tallied.max_ratio, element.ratio);
-        strips_(row / kTile, first + n) += element.sums;
+      if (!tally_as_ordinary<kShared>(steps_, &actual_[start], &expected_.value[start],
+                                      &expected_.noise[start], count, run) ||
+          !options_.ignored.empty()) {
+        tallied.judged -= mend_exceptions<kShared>(start, count, run);
       }
+      add_run(run, count, first == 0, lanes, &strips_(row / kTile, first), &result_.ratios[start],
+              &result_.marked[start]);
+    }
+    for (std::size_t i = 0; i < std::min(kRun, actual_.columns); ++i) {
+      tallied.sums += {lanes.whole[i], lanes.local[i], lanes.expected[i]};
+      tallied.squared_ratios += lanes.squared_ratio[i];
+      tallied.max_ratio = std::max(tallied.max_ratio, lanes.max_ratio[i]);
+      tallied.beyond += static_cast<std::size_t>(lanes.beyond[i]);
     }
     return tallied;
+  }
+
+  /// Tallies again what is not ordinary, and clears what is not judged. Returns how many those are.
+  template <bool kShared>
+  std::size_t mend_exceptions(std::size_t start, std::size_t count, RunTally& run) const {
+    std::size_t cleared = 0;
+    for (std::size_t i = start; i < start + count; ++i) {
+      bool judged = options_.ignored.empty() || options_.ignored[i] == 0;
+      const Noise& noise = expected_.noise[i];
+      if (!steps_.is_ordinary(actual_[i], expected_.value[i], noise)) {
+        const Residual residual = steps_.residual(actual_[i], expected_.value[i], noise);
+        ElementTally element = tally_element<kShared>(residual, noise);
+        if (std::isinf(residual.excess)) element.past_reach = kInfinity;
+        run.set(i - start, element);
+        judged = judged && residual.judged;
+      }
+      if (judged) continue;
+      run.set(i - start, {});
+      ++cleared;
+    }
+    return cleared;
   }
 
   /// Whether the evidence of one of `tests` groups suffices.

@@ -10,6 +10,19 @@ constexpr std::size_t kSampleRows = 32;
 constexpr std::size_t kSampleElements = 4096;
 // More simulated devices cannot excuse errors of this many times the noise in most elements.
 constexpr double kGrossRatio = 100;
+// With the accumulators run and the ties doubted, more devices only find rare events. Those cannot
+// excuse it if the median error of many unlike rows is this many times the noise: 0.7 is healthy.
+constexpr double kPlainRatio = 2.5;
+constexpr double kPlainRows = 16;
+
+bool is_plainly_wrong(const Examined& part) {
+  const Floats& ratios = part.judgement.ratios;
+  if (!part.expected.spread || part.passed()) return false;
+  const auto loud = std::ranges::count_if(ratios.span(), [](float x) { return x > kPlainRatio; });
+  return 2 * static_cast<std::size_t>(loud) > ratios.size() &&
+         static_cast<double>(ratios.rows) * distinct_share(part.expected.value, false) >=
+             kPlainRows;
+}
 
 std::span<const std::size_t> leading(const Shape& shape) {
   return std::span(shape).first(shape.empty() ? 0 : shape.size() - 1);
@@ -30,6 +43,10 @@ Examined examine_well(const Graph& graph, const Region& region, const Value& act
   const bool is_gross =
       part.expected.spread && part.is_hopeless() && part.judgement.rms_ratio > kGrossRatio;
   if (part.passed() || is_gross) return part;
+  if (is_plainly_wrong(part)) {
+    part = examine(graph, region, actual, Effort::careful, memo, options);
+    if (is_plainly_wrong(part)) return part;
+  }
   return examine(graph, region, actual, Effort::thorough, memo, options);
 }
 

@@ -30,11 +30,13 @@ Doubles as_written(const Doubles& values, std::optional<Cast> output) {
   return stored(values, output);
 }
 
-std::size_t bin_of(float ratio) {
-  // Squaring makes the edges powers of two, which the exponent counts.
-  const int exponent =
-      static_cast<int>(std::bit_cast<std::uint32_t>(ratio * ratio) >> 23 & 0xFF) - 127;
-  return std::clamp<int>(exponent - kFirstEdge + 1, 0, kBins - 1);
+/// Squaring makes the edges powers of two, which the exponent counts.
+std::size_t exponent_field(float ratio) {
+  return std::bit_cast<std::uint32_t>(ratio * ratio) >> 23 & 0xFF;
+}
+
+std::size_t bin_of(std::size_t field) {
+  return std::clamp<int>(static_cast<int>(field) - 127 - kFirstEdge + 1, 0, kBins - 1);
 }
 
 double normal_draw(std::size_t index) {
@@ -104,7 +106,13 @@ NoiseHistogram noise_histogram(const Assessment& assessment) {
   for (int edge = kFirstEdge; histogram.edges.size() < kBins; ++edge)
     histogram.edges.push_back(std::exp2(edge / 2.0));
   const Floats& ratios = assessment.judgement.ratios;
-  for (const float ratio : ratios.span()) ++histogram.observed[bin_of(ratio)];
+  // Neighbours often share a bin, and would wait for each other's count.
+  std::array<std::array<std::size_t, 256>, 4> counts{};
+  for (std::size_t i = 0; i < ratios.size(); ++i) ++counts[i % 4][exponent_field(ratios[i])];
+  for (const auto& some : counts) {
+    for (std::size_t field = 0; field < some.size(); ++field)
+      histogram.observed[bin_of(field)] += some[field];
+  }
 
   // Simulated devices with the modelled noise.
   Expectation part = typical_part(assessment);
@@ -117,7 +125,8 @@ NoiseHistogram noise_histogram(const Assessment& assessment) {
       return part.value[i] + part.noise[i].sd * normal_draw(run * size + i);
     });
     const Judgement simulated = judge(part, as_written(noisy, part.output));
-    for (const float ratio : simulated.ratios.span()) histogram.predicted[bin_of(ratio)] += weight;
+    for (const float ratio : simulated.ratios.span())
+      histogram.predicted[bin_of(exponent_field(ratio))] += weight;
   }
   return histogram;
 }

@@ -1,12 +1,15 @@
 #include "measure/error_figures.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <limits>
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/interrupt.hpp"
 #include "core/parallel.hpp"
-#include "core/serial.hpp"
+#include "core/wide_loops.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::detail {
@@ -14,6 +17,7 @@ namespace {
 
 // Blocks have a fixed size and are merged in order, so the thread count cannot change a bit.
 constexpr std::size_t kBlockElements = std::size_t{1} << 15;
+constexpr std::size_t kRun = 1024;
 
 struct Sums {
   double error_squares = 0;
@@ -43,6 +47,32 @@ struct Block {
   bool lone_nan = false;
 };
 
+/// The largest error and the count outside the tolerance, where all errors are finite.
+template <class Actual, class Reference>
+FEWBITS_WIDE_LOOPS std::pair<double, std::size_t> extremes_of(const Actual* actual,
+                                                              const Reference* reference,
+                                                              std::size_t count,
+                                                              const Tolerance tolerance) {
+  std::int64_t largest = 0;  // Magnitudes are ordered as their bits are, with NaN above all.
+  std::size_t outside = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const double r = reference[i];
+    const double error = std::abs(actual[i] - r);
+    largest = std::max(largest, std::bit_cast<std::int64_t>(error));
+    outside += error > tolerance.absolute + tolerance.relative * std::abs(r) ? 1 : 0;
+  }
+  return {std::bit_cast<double>(largest), outside};
+}
+
+FEWBITS_WIDE_LOOPS std::int32_t largest_finite_exponent(std::span<const double> values) {
+  std::int32_t largest = 0;
+  for (const double value : values) {
+    const auto field = static_cast<std::int32_t>(std::bit_cast<std::uint64_t>(value) << 1 >> 53);
+    largest = std::max(largest, field == 0x7FF ? 0 : field);
+  }
+  return largest - 1023;
+}
+
 template <class Actual, class Reference>
 void add_row(const Actual* actual, const Reference* reference, std::size_t columns, std::size_t row,
              const Tolerance tolerance, double unit, Block& block) {
@@ -50,25 +80,40 @@ void add_row(const Actual* actual, const Reference* reference, std::size_t colum
   Sums sums;
   double largest = figures.max_abs;
   std::size_t outside = 0;
-  serial_for(columns, [&](std::size_t column) {
-    const double a = actual[column];
-    const double r = reference[column];
-    const double error = std::abs(a - r);
-    largest = error > largest ? error : largest;
-    if (std::isfinite(error)) [[likely]] {
-      outside += error > tolerance.absolute + tolerance.relative * std::abs(r) ? 1 : 0;
-      sums.add({.error_squares = (error * unit) * (error * unit),
-                .actual_squares = (a * unit) * (a * unit),
-                .reference_squares = (r * unit) * (r * unit),
-                .products = (a * unit) * (r * unit)});
-    } else {
-      outside += a != r ? 1 : 0;
+  const auto add_finite = [&](double a, double r) {
+    const double error = (a - r) * unit;
+    sums.add({.error_squares = error * error,
+              .actual_squares = (a * unit) * (a * unit),
+              .reference_squares = (r * unit) * (r * unit),
+              .products = (a * unit) * (r * unit)});
+  };
+  for (std::size_t first = 0; first < columns; first += kRun) {
+    if (first > 0 && first % kBlockElements == 0) check_interrupt();
+    const std::size_t end = std::min(first + kRun, columns);
+    const auto [most, count] =
+        extremes_of(actual + first, reference + first, end - first, tolerance);
+    if (std::isfinite(most)) [[likely]] {
+      largest = std::max(largest, most);
+      outside += count;
+      for (std::size_t i = first; i < end; ++i) add_finite(actual[i], reference[i]);
+      continue;
+    }
+    for (std::size_t i = first; i < end; ++i) {
+      const double a = actual[i];
+      const double r = reference[i];
+      const double error = std::abs(a - r);
+      largest = error > largest ? error : largest;
+      outside += outside_tolerance(a, r, tolerance) ? 1 : 0;
+      if (std::isfinite(error)) {
+        add_finite(a, r);
+        continue;
+      }
       ++block.not_finite;
       figures.nan_count += std::isnan(a) ? 1 : 0;
       figures.inf_count += std::isinf(a) ? 1 : 0;
       block.lone_nan = block.lone_nan || std::isnan(a) != std::isnan(r);
     }
-  });
+  }
   block.sums.add(sums);
   figures.max_abs = largest;
   figures.min_row_cosine = std::min(figures.min_row_cosine, sums.cosine());
@@ -126,14 +171,15 @@ void check_tolerance(const Tolerance& tolerance) {
 }
 
 double unit_for_squares(std::span<const double> actual, std::span<const double> reference) {
-  double largest = 0;
+  int largest = -1000;
   for (const auto values : {actual, reference}) {
-    serial_for(values.size(), [&](std::size_t i) {
-      const double size = std::abs(values[i]);
-      if (size > largest && std::isfinite(size)) largest = size;
-    });
+    for (std::size_t first = 0; first < values.size(); first += kBlockElements) {
+      check_interrupt();
+      const std::size_t count = std::min(kBlockElements, values.size() - first);
+      largest = std::max(largest, largest_finite_exponent(values.subspan(first, count)));
+    }
   }
-  return largest > 0 ? std::ldexp(1.0, std::clamp(-std::ilogb(largest), -1000, 1000)) : 1;
+  return std::ldexp(1.0, std::max(-largest, -1000));
 }
 
 ErrorFigures error_figures(std::span<const float> actual, std::span<const float> reference,

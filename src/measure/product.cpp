@@ -25,6 +25,7 @@ using DoubleTile = FmaTile<double>;
 constexpr std::size_t kStrip = DoubleTile::kColumns;
 // A block of b, this deep and a tile wide, stays in the second-level cache.
 constexpr std::size_t kDepth = HWY_TARGET == HWY_AVX3 ? 256 : 128;
+constexpr std::size_t kRowsAtOnce = 8;
 
 // Copies a window to `count` rows of `Width` doubles, padded with zeros.
 template <std::size_t Width, class T>
@@ -65,9 +66,14 @@ void product64_kernel(const MatrixRef<A>& a, const MatrixRef<B>& b, Range rows, 
   for (std::size_t k = 0; k < a.columns; k += kDepth) {
     check_interrupt();
     const Range depth{k, std::min(k + kDepth, a.columns)};
-    for (std::size_t j = 0; j < stride; j += kStrip) {
-      const Range strip{columns.begin + j, std::min(columns.begin + j + kStrip, columns.end)};
-      copy_window<kStrip>(b, depth, strip, depth.size(), b_block + j * kDepth);
+    // A few rows at a time, so that each is read as one stream.
+    const std::size_t height = b.column_stride == 1 ? kRowsAtOnce : kDepth;
+    for (std::size_t top = depth.begin; top < depth.end; top += height) {
+      const Range some{top, std::min(top + height, depth.end)};
+      for (std::size_t j = 0; j < stride; j += kStrip) {
+        const Range strip{columns.begin + j, std::min(columns.begin + j + kStrip, columns.end)};
+        copy_window<kStrip>(b, some, strip, some.size(), b_block + j * kDepth + (top - k) * kStrip);
+      }
     }
     for (std::size_t i = 0; i < rows.size(); i += kTileRows) {
       const Range band{rows.begin + i, std::min(rows.begin + i + kTileRows, rows.end)};
@@ -115,7 +121,7 @@ void product64(const MatrixRef<A>& a, const MatrixRef<B>& b, double* out) {
   const auto definition = &product64_definition<A, B>;
   const auto kernel = FEWBITS_DISPATCH(product64_kernel, definition);
   for_each_tile(
-      {.rows = a.rows, .depth = a.columns, .columns = b.columns}, {.rows = 384, .columns = 256},
+      {.rows = a.rows, .depth = a.columns, .columns = b.columns}, {.rows = 768, .columns = 256},
       [&](std::size_t /*matrix*/, Range rows, Range columns) { kernel(a, b, rows, columns, out); });
 }
 

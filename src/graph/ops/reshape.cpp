@@ -66,10 +66,14 @@ Value reshape_work(const Work& work) {
   for_each_run(work.node, work.region, [&](auto picks, Extents extents, Extents input) {
     const Region hull = sources_of(picks, extents, input);
     merged.push_back(size_of(hull));
-    const bool is_exact = merged.back() == size_of({picks.begin(), picks.end()});
+    if (merged.back() == size_of({picks.begin(), picks.end()})) {
+      places.emplace_back(0, merged.back());
+      return;
+    }
+    const bool is_whole = std::ranges::equal(hull, input, {}, &Pick::size);
     places.push_back(
-        is_exact ? Pick(0, merged.back())
-                 : Pick(positions_of(picks, extents)).within(Pick(positions_of(hull, input))));
+        Pick(positions_of(picks, extents))
+            .within(is_whole ? Pick(0, merged.back()) : Pick(positions_of(hull, input))));
   });
   return reshaped(selected(reshaped(value, merged), places), work.shape);
 }

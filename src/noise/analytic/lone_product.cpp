@@ -63,6 +63,24 @@ void round_early(const Doubles& sums, const Grid<Noise>& noise, const Cast& cast
   });
 }
 
+void add_bias(const Doubles& sums, const Grid<Noise>& noise, const Value& bias, bool is_late) {
+  parallel_for(sums.size(), kGridGrain, [&](std::size_t begin, std::size_t end) {
+    RunReader reader(bias, bias.shape);
+    for (std::size_t first = begin; first < end; first += kRunLength) {
+      const std::size_t count = std::min(kRunLength, end - first);
+      const double* addends = reader.read(first, count);
+      for (std::size_t i = first; i < first + count; ++i) {
+        const double value = sums[i] += addends[i - first];
+        if (!std::isfinite(value)) {
+          if (noise[i].bounded()) noise[i] = {};
+        } else if (is_late) {
+          noise[i].slack += static_cast<float>(2 * std::abs(static_cast<float>(value) - value));
+        }
+      }
+    }
+  });
+}
+
 /// The terms if the operands were what their ties leave in doubt; none if they have no ties.
 std::vector<Terms> doubted_terms(const Ref& product, std::size_t slot, const Work& work,
                                  const Memo& memo) {
@@ -159,7 +177,7 @@ Expectation expect_of_product(const Graph& graph, const Region& region, Effort e
       noise_by_matrix(terms, sums, [&](const Terms& one, const Doubles& part) {
         return accumulator_noise(summation, one, part, effort, graph.leeway);
       });
-  if (effort == Effort::thorough) add_ties(product, work, terms, noise, memo);
+  if (effort >= Effort::careful) add_ties(product, work, terms, noise, memo);
 
   const bool has_narrow_range =
       SumNoise(summation, terms[0].a.columns).largest() < Format::fp32().max();
@@ -167,19 +185,7 @@ Expectation expect_of_product(const Graph& graph, const Region& region, Effort e
       has_narrow_range && std::ranges::any_of(sums.span(), [](double x) { return std::isinf(x); });
   if (inputs.size() > 2) {
     if (summation.rounds_early) round_early(sums, noise, summation.early);
-    const auto add = [&](const double* sum, const double* bias, double* out, std::size_t count) {
-      for (std::size_t i = 0; i < count; ++i) out[i] = sum[i] + bias[i];
-    };
-    const Doubles biased =
-        to_doubles(map_runs(work.shape, add, value_of(sums, work.shape), inputs[2]));
-    for_each_index(sums.size(), [&](std::size_t i) {
-      const double value = sums[i] = biased[i];
-      if (!std::isfinite(value)) {
-        if (noise[i].bounded()) noise[i] = {};
-      } else if (summation.rounds_early) {
-        noise[i].slack += static_cast<float>(2 * std::abs(static_cast<float>(value) - value));
-      }
-    });
+    add_bias(sums, noise, expanded(inputs[2], work.shape), summation.rounds_early);
   }
   return {.value = to_root(sums),
           .noise = to_root(noise),

@@ -1,6 +1,7 @@
 #include "noise/analytic/product_noise.hpp"
 
 #include <bit>
+#include <numeric>
 
 #include "matmul/device/devices.hpp"
 #include "tensor/layout.hpp"
@@ -100,6 +101,40 @@ Floats norms(const Side& a, const Side& b) {
     }
   });
   return sums;
+}
+
+double finite_square(float x) { return std::abs(x) < HUGE_VALF ? double{x} * x : 0; }
+
+/// For each column, the sum of its squares, each times the weight of its row.
+std::vector<double> squares_down(const Floats& grid, const std::vector<double>& weights) {
+  std::vector<double> sums(grid.columns);
+  for (std::size_t row = 0; row < grid.rows; ++row) {
+    for (std::size_t column = 0; column < grid.columns; ++column)
+      sums[column] += weights[row] * finite_square(grid(row, column));
+  }
+  return sums;
+}
+
+std::vector<double> squares_along(const Floats& grid, const std::vector<double>& weights) {
+  std::vector<double> sums(grid.rows);
+  for_each_row(grid, [&](std::size_t row) {
+    double sum = 0;
+    for (std::size_t column = 0; column < grid.columns; ++column)
+      sum += weights[column] * finite_square(grid(row, column));
+    sums[row] = sum;
+  });
+  return sums;
+}
+
+/// Norms whose squares have the right sum in each row and each column. They take no product.
+Floats pooled_norms(const Floats& a, const Floats& b) {
+  std::vector<double> rows = squares_along(a, squares_along(b, std::vector(b.columns, 1.0)));
+  std::vector<double> columns = squares_down(b, squares_down(a, std::vector(a.rows, 1.0)));
+  const double total = std::reduce(rows.begin(), rows.end());
+  for (double& row : rows) row = total > 0 ? std::sqrt(row / total) : 0;
+  for (double& column : columns) column = std::sqrt(column);
+  return tabulate<float>(a.rows, b.columns,
+                         [&](std::size_t i, std::size_t j) { return rows[i] * columns[j]; });
 }
 
 /// For each sum, the size of one that would have partial sums as large in a random order.
@@ -259,9 +294,9 @@ Grid<Noise> accumulator_noise(const SumRules& summation, const Terms& terms, con
                               Effort effort, double leeway) {
   const Side left{terms.a, false};
   const Side right{terms.b, true};
-  const Floats norm = norms(left, right);
+  const Floats norm = effort == Effort::rough ? pooled_norms(terms.a, terms.b) : norms(left, right);
   const Floats travel =
-      effort == Effort::thorough ? travels(terms.a, terms.b, sums, norm) : Floats{};
+      effort >= Effort::careful ? travels(terms.a, terms.b, sums, norm) : Floats{};
   const SumNoise model(summation, terms.a.columns, leeway);
   const std::vector<float> zeros(sums.columns);
   const auto noise = Grid<Noise>::uninitialised(sums.rows, sums.columns);
@@ -278,7 +313,7 @@ Grid<Noise> accumulator_noise(const SumRules& summation, const Terms& terms, con
               .row_imbalance = left.lines.imbalance[row]},
              &noise(row, 0));
   });
-  if (effort == Effort::thorough) calibrate(noise, simulate_orders(summation, terms), sums);
+  if (effort >= Effort::careful) calibrate(noise, simulate_orders(summation, terms), sums);
   clear_exact_sums(noise, model, left, right, norm, terms.bias);
   return noise;
 }

@@ -75,7 +75,7 @@ Spread spread_of(const Expectation& expected) {
 class Ensemble {
  public:
   Ensemble(const Graph& graph, const Region& region, Effort effort, Memo& memo)
-      : graph_(graph), region_(region), memo_(memo), scout_(graph, effort) {
+      : graph_(graph), region_(region), memo_(memo), scout_(graph, effort, memo) {
     expected_.output = graph.output;
     expected_.value = to_doubles(
         evaluate(graph.root, region,
@@ -99,7 +99,7 @@ class Ensemble {
                    static_cast<float>(kReach * sd + kWildReach * std::sqrt(rare[i])),
                    std::abs(expected_.lean[i])};
     });
-    if (teams > 1) run_loud(teams * kMembers);
+    if (scout_.effort() >= Effort::careful) run_loud(teams * kMembers);
     for_each_index(variance.size(), [&](std::size_t i) {
       if (is_free_[i] != 0 || !expected_.noise[i].bounded())
         expected_.noise[i] = Noise::unbounded();
@@ -202,7 +202,7 @@ Expectation expect_of_ensemble(const Graph& graph, const Region& region, Effort 
 }
 
 Doubles one_device(const Graph& graph, const Memo& memo) {
-  Scout scout(graph, Effort::quick);
+  Scout scout(graph, Effort::rough, memo);
   Member member(scout, 0);
   return to_doubles(evaluate(graph.root, whole_region(graph.root->shape),
                              {.rounder = &member, .known = &memo, .rough = true}));

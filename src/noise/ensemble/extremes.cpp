@@ -39,7 +39,9 @@ Value WildRun::evaluate(const Work& work) {
   inputs.reserve(work.inputs.size());
   for (std::size_t slot = 0; slot < work.inputs.size(); ++slot)
     inputs.push_back(pushed(work, slot, work.inputs[slot]));
-  const Value result = node.op->evaluate({node, inputs, work.region, work.shape, work.rough});
+  const std::optional<Value> sums = scout_.known_sums(work);
+  const Value result =
+      sums ? *sums : node.op->evaluate({node, inputs, work.region, work.shape, work.rough});
   if (!node.is_bound()) return finished(node, result);
 
   const Cast& cast = *node.rounding;
@@ -48,7 +50,7 @@ Value WildRun::evaluate(const Work& work) {
   if (cast.is_stochastic()) {
     sides = {cast_value(moved, cast.with_rounding(Round::down)),
              cast_value(moved, cast.with_rounding(Round::up))};
-  } else if (scout_.effort() == Effort::thorough && has_doubtful_ties(node)) {
+  } else if (scout_.effort() >= Effort::careful && has_doubtful_ties(node)) {
     sides = tie_sides(moved, cast);
   } else {
     return cast_value(moved, cast);
@@ -67,7 +69,10 @@ Value LeaningRun::evaluate(const Work& work) {
   const Ref early = leans_early ? with_summation(std::make_shared<const Node>(node),
                                                  [](SumRules& each) { each.rounds_early = true; })
                                 : nullptr;
-  Value result = node.op->evaluate({early ? *early : node, work.inputs, work.region, work.shape});
+  const std::optional<Value> known = early ? std::nullopt : scout_.known_sums(work);
+  Value result =
+      known ? *known
+            : node.op->evaluate({early ? *early : node, work.inputs, work.region, work.shape});
   if (const Grid<Noise>* noise = scout_.sum_noise(work)) {
     const Doubles sums = to_doubles(result);
     const auto shrunk = [&](std::size_t i) {

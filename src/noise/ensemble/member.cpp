@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "graph/ops/elementwise.hpp"
 #include "noise/analytic/lone_product.hpp"
 #include "noise/ensemble/draws.hpp"
 
@@ -47,6 +48,28 @@ double typical_size(const Value& values) {
     if (std::isfinite(all[i]) && all[i] != 0) sizes.push_back(std::abs(all[i]));
   }
   return median(sizes);
+}
+
+struct Approximation {
+  Blur blur;
+  double error;
+  double common;  ///< The draw that all values share.
+  std::uint64_t seed;
+};
+
+FEWBITS_WIDE_LOOPS void approximate(const Approximation how, const double* x, const double* y,
+                                    double* __restrict out, std::size_t count) {
+  const Blur& blur = how.blur;
+  const double common_if_negative = blur.of_result > 0 ? -how.common : how.common;
+  for (std::size_t i = 0; i < count; ++i) {
+    const double size = pick_if(blur.of_input > 0, blur.of_input * std::abs(x[i]), 0) +
+                        blur.of_result * std::abs(y[i]) + blur.absolute;
+    const double draw = pick_if(y[i] < 0, common_if_negative, how.common) +
+                        draw_for(y[i], how.seed) / std::numbers::sqrt2;
+    const double result = y[i] + pick_if(std::abs(y[i]) < kInfinity, how.error * size * draw, 0);
+    // The usual formulas for an activation give NaN at infinity.
+    out[i] = pick_if(std::abs(x[i] * blur.of_input) == kInfinity, NAN, result);
+  }
 }
 
 }  // namespace
@@ -106,14 +129,16 @@ Value Member::with_sum_errors(const Work& work, Value sums) const {
   } else if (!has_wide_sums(node) ||
              !(node.digits.is_narrow() || (work.rough && node.is("product")))) {
     // Otherwise the next rounding dwarfs these errors, or a real float32 sum has made them.
-    if (work.inputs[0].size() > 0) noise = summation_noise(work, to_doubles(sums), Effort::quick);
+    if (work.inputs[0].size() > 0)
+      noise = summation_noise(work, to_doubles(sums), std::min(scout_.effort(), Effort::quick));
   }
   if (!noise.empty()) {
     const Doubles exact = to_doubles(sums);
     const std::uint64_t seed = mixed(seed_for(node, Use::sum) + index_);
     const auto noisy = [&](std::size_t i) {
       if (!noise[i].bounded()) return double{NAN};
-      const double sd = std::hypot(noise[i].sd, noise[i].slack / 2);
+      const double sd =
+          std::sqrt(double{noise[i].sd} * noise[i].sd + 0.25 * noise[i].slack * noise[i].slack);
       return exact[i] + loudness_ * sd * normal_draw_for(exact[i], seed);
     };
     sums = value_of(tabulate<double>(exact, noisy), work.shape);
@@ -153,16 +178,7 @@ Value Member::with_approximation(const Work& work, const Value& result) const {
   const double common = std::numbers::sqrt2 * offset_for(index_, seed);
   const std::uint64_t own_seed = mixed(seed + index_);
   const auto run = [&](const double* x, const double* y, double* out, std::size_t count) {
-    for (std::size_t i = 0; i < count; ++i) {
-      const double size = (blur.of_input > 0 ? blur.of_input * std::abs(x[i]) : 0) +
-                          blur.of_result * std::abs(y[i]) + blur.absolute;
-      const double draw = (blur.of_result > 0 && y[i] < 0 ? -common : common) +
-                          draw_for(y[i], own_seed) / std::numbers::sqrt2;
-      // The usual formulas for an activation give NaN at infinity.
-      out[i] = std::isinf(x[i] * blur.of_input)
-                   ? NAN
-                   : y[i] + (std::isfinite(y[i]) ? error * size * draw : 0);
-    }
+    approximate({blur, error, common, own_seed}, x, y, out, count);
   };
   return map_runs(work.shape, run, blur.of_input > 0 ? work.inputs[0] : result, result);
 }
@@ -203,8 +219,12 @@ Value Member::evaluate(const Work& given) {
     tally(given, slot, inputs.back());
   }
   if (const Value* frozen = scout_.choice(given)) return *frozen;
-  const Work work{node, inputs, given.region, given.shape, given.rough, given.is_slice};
-  Value result = node.op->evaluate(work);
+  const auto place = [](const Value& value) { return value.data; };
+  const std::optional<Value> sums = std::ranges::equal(inputs, given.inputs, {}, place, place)
+                                        ? scout_.known_sums(given)
+                                        : std::nullopt;
+  const Work work{node, inputs, given.region, given.shape, given.rough && !sums, given.is_slice};
+  Value result = sums ? *sums : node.op->evaluate(work);
   const Accuracy accuracy = node.op->accuracy;
   if (accuracy == Accuracy::exact || node.compute.is_exact()) return with_cast(work, result);
 

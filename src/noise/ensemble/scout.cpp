@@ -29,12 +29,13 @@ auto* entry_for(const Work& work, Map& map, const Key& key) {
 
 }  // namespace
 
-Scout::Scout(const Graph& graph, Effort effort) : effort_(effort) {
+Scout::Scout(const Graph& graph, Effort effort, const Memo& known)
+    : effort_(effort), known_(known) {
   if (graph.output) output_ = Precision::of(graph.output->format());
   for (const Ref& node : nodes_of(graph.root)) {
     const bool is_fed =
         std::ranges::any_of(node->inputs, [&](const Ref& input) { return wants(*input); });
-    const bool is_doubted = effort == Effort::thorough && has_doubtful_ties(*node);
+    const bool is_doubted = effort >= Effort::careful && has_doubtful_ties(*node);
     const bool chooses = node->op->other_choice != nullptr;
     if (!node->is_noisy && !is_fed && !is_doubted && !chooses) continue;
     live_.insert(node.get());
@@ -47,7 +48,8 @@ Scout::Scout(const Graph& graph, Effort effort) : effort_(effort) {
 Value Scout::evaluate(const Work& work) {
   const Node& node = work.node;
   if (!wants(node) || work.is_slice) return Rounder::evaluate(work);
-  Value result = node.op->evaluate(work);
+  const std::optional<Value> sums = known_sums(work);
+  Value result = sums ? *sums : node.op->evaluate(work);
   if (node.op->jumps || node.op->other_choice != nullptr) {
     for (std::size_t slot = 0; slot < node.inputs.size(); ++slot)
       note_brink(work, slot, work.inputs[slot]);
@@ -59,6 +61,16 @@ Value Scout::evaluate(const Work& work) {
   }
   if (node.is_bound()) note_brink(work, kResult, result);
   return finished(node, std::move(result));
+}
+
+std::optional<Value> Scout::known_sums(const Work& work) const {
+  const Node& node = work.node;
+  if (!is_first_product(node) || node.is_bound() || node.duty == Duty::in_range ||
+      std::ranges::any_of(node.inputs, [&](const Ref& input) { return wants(*input); }))
+    return std::nullopt;
+  const Memo::Known* found = known_.find(node, work.region);
+  if (found == nullptr) return std::nullopt;
+  return selected(found->value, within(work.region, found->region));
 }
 
 void Scout::note_brink(const Work& work, std::size_t slot, const Value& values) {

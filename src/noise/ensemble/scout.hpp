@@ -18,7 +18,7 @@ class Scout : public Rounder {
   /// Stands for a node's result before its cast, where a slot stands for an input.
   static constexpr std::size_t kResult = SIZE_MAX;
 
-  Scout(const Graph& graph, Effort effort);
+  Scout(const Graph& graph, Effort effort, const Memo& known);
 
   [[nodiscard]] bool wants(const Node& node) const override { return live_.contains(&node); }
   Value evaluate(const Work& work) override;
@@ -32,6 +32,9 @@ class Scout : public Rounder {
   [[nodiscard]] bool has_brinks() const { return has_brinks_; }
   [[nodiscard]] bool has_choices() const { return has_choices_; }
 
+  /// The replay's result before any rounding, if no device changes the inputs and it is known.
+  [[nodiscard]] std::optional<Value> known_sums(const Work& work) const;
+
   /// Each of these is null for a slice, and before the replay has run.
   [[nodiscard]] const Grid<Noise>* sum_noise(const Work& work) const;
   [[nodiscard]] const Value* choice(const Work& work) const;
@@ -41,6 +44,7 @@ class Scout : public Rounder {
   void note_brink(const Work& work, std::size_t slot, const Value& values);
 
   Effort effort_;
+  const Memo& known_;
   Precision output_ = Precision::exact();
   bool has_brinks_ = false;
   bool has_choices_ = false;
