@@ -50,6 +50,20 @@ std::vector<double> round_neighbours(double value) {
   return found;
 }
 
+std::vector<double> usual_bases(double given) {
+  std::vector<double> found;
+  for (int power = -3; power <= 3; ++power) {
+    for (const double digit : {1.0, 2.5, 5.0})
+      found.push_back(std::stod(fmt::format("{:.3e}", given * digit * std::pow(10, power))));
+  }
+  return found;
+}
+
+/// A kernel's default may be far from the reference's: 1e-5 for BERT's 1e-12.
+std::vector<double> usual_epsilons() {
+  return {1e-12, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1};
+}
+
 void add_values(const Probe& probe, const Refs& copies, Hypotheses& out) {
   const Ref& node = copies[0];
   const double given = *node->constant();
@@ -74,14 +88,8 @@ void add_values(const Probe& probe, const Refs& copies, Hypotheses& out) {
   const bool is_base = computing_users(probe, node)[0]->is("pow");
   double start = given;
   if (is_base || is_epsilon(probe, node)) {
-    std::vector<double> usual;
-    for (int power = -3; power <= 3; ++power) {
-      for (const double digit : {1.0, 2.5, 5.0}) {
-        if (is_base || digit == 1)
-          usual.push_back(std::stod(fmt::format("{:.3e}", given * digit * std::pow(10, power))));
-      }
-    }
-    start = probe.best_of(usual, with_value).value_or(given);
+    start =
+        probe.best_of(is_base ? usual_bases(given) : usual_epsilons(), with_value).value_or(given);
     add(start, 0.5);
   } else {
     // The fit finds only what is near.

@@ -23,6 +23,8 @@ constexpr double kLeastShare = 0.6;
 constexpr double kLeastEffect = 0.01;
 // An exact prediction leaves at most this share of the squares.
 constexpr double kExactRemainder = 0.2;
+// Chance predicts fewer elements than this so well, as it does a loss.
+constexpr std::size_t kFewestExact = 12;
 // A crossing that a healthy kernel shares with a hypothesis explains one row, and rarely.
 constexpr std::size_t kExactRows = 8;
 constexpr std::size_t kFewestExactRows = 4;  // If they are all that there are.
@@ -148,7 +150,8 @@ class Predictions {
       return directions_->rows_nearer(predicted, healthy.predicted, kExactRemainder) >=
              std::max({kFewestExactRows, std::min(kExactRows, predicted.rows), predicted.rows / 2});
     if (has_crossings || !(left < kExactRemainder)) return false;
-    if (hypothesis.has_signature && left < kExactRemainder / 2) return true;
+    if (hypothesis.has_signature && left < kExactRemainder / 2 && predicted.size() >= kFewestExact)
+      return true;
     // A kernel may make only some of the devices' errors, so half of the ways count.
     const double ways = directions_->along(difference(value, healthy_[0].value)).freedom / 2;
     return (ways - 1) / 2 * -std::log(left) > kEnoughEvidence;

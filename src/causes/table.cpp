@@ -12,6 +12,7 @@ namespace fewbits::detail::diagnosis {
   X(activation_variant)        \
   X(missing_step)              \
   X(constant)                  \
+  X(frequencies)               \
   X(scale)                     \
   X(offset)                    \
   X(layout)                    \
