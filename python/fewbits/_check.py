@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fewbits._diagnosis import MUST_SEE, Diagnosis, diagnose
+from fewbits._diagnosis import MUST_SEE, Diagnosis
 from fewbits._types import NumberType
 
 
@@ -29,8 +29,8 @@ def check(
     would have shown.
     """
     __tracebackhide__ = True
-    from fewbits._recording import Permissions, case_of  # This loads PyTorch.
+    from fewbits._recording import Permissions, diagnosed, recorded  # This loads PyTorch.
 
     permissions = Permissions.stated(working, operands, accumulate)
-    case = case_of(actual, reference, inputs, dict(kwargs or {}), permissions)
-    return diagnose(case, must_see=must_see)
+    tape, results = recorded(actual, reference, inputs, dict(kwargs or {}), permissions)
+    return diagnosed(tape, results, must_see)

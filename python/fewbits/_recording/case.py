@@ -225,14 +225,14 @@ def _dump(tensor: torch.Tensor) -> torch.Tensor:
     return real.view(torch.uint8) if real.dtype == torch.bool else real
 
 
-def case_of(
+def recorded(
     actual: Any,
     reference: Callable[..., Any],
     inputs: Sequence[Any],
     kwargs: dict[str, Any],
     permissions: Permissions,
-) -> dict[str, Any]:
-    """The case, as `fewbits.diagnose` takes it."""
+) -> tuple[Tape, list[Value]]:
+    """The reference's steps, and the last ones, which hold the kernel's results."""
     __tracebackhide__ = True
     if not callable(reference):
         raise TypeError(
@@ -274,7 +274,7 @@ def case_of(
             output.name = tape.fresh_name(label)
             output.keys["source"] = source.keys.get("source", "reference")
             outputs.append(output)
-    return tape.case(outputs)
+    return tape, outputs
 
 
 def _is_huge(*tensors: torch.Tensor) -> bool:

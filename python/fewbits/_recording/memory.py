@@ -1,5 +1,6 @@
 """Which recorded value each tensor holds, through views and writes in place."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,12 @@ class _View(NamedTuple):
     @staticmethod
     def of(tensor: torch.Tensor) -> "_View":
         return _View(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+    def is_contiguous(self) -> bool:
+        return all(
+            extent == 1 or stride == math.prod(self.shape[axis + 1 :])
+            for axis, (extent, stride) in enumerate(zip(self.shape, self.strides, strict=True))
+        )
 
 
 @dataclass
@@ -90,6 +97,14 @@ class Memory:
         storage.views[view] = value
         if not storage.is_users and tensor.is_contiguous() and tensor.numel() == storage.length:
             storage.writes, storage.owners, storage.applied = [(view, value)], None, 0
+            # Otherwise a later view would find the old values, as that of a product's rows does.
+            for other in filter(_View.is_contiguous, storage.views):
+                if math.prod(other.shape) == storage.length:
+                    storage.views[other] = shapes.reshape(self._tape, value, other.shape)
+
+    def forget_freed(self) -> None:
+        """Lets go of the values of tensors that no longer exist."""
+        self._storages = {key: x for key, x in self._storages.items() if not key.expired()}
 
     def prepare_to_write(self, tensor: torch.Tensor) -> None:
         """Keeps a copy of what is the user's, for the case and for `restore`."""

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 
+from fewbits._recording import batch_norm
 from fewbits._recording.rules import RULES, Rule
 
 # Beyond this many elements, or multiply-adds, a result is not computed while it is recorded.
@@ -115,6 +116,8 @@ def operation_of(function: Any) -> Operation:
     if function.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
         # Inference mode hands over what is otherwise taken apart before we see it.
         rule, decomposition, is_view = None, function.decompose, False
+    if function is batch_norm.FUNCTION:
+        decomposition = batch_norm.decomposed
     tags = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
     return Operation(
         function, name, rule, decomposition, written, is_view, bool(tags & set(function.tags))

@@ -29,6 +29,10 @@ def _eps(name: str) -> float:
     return 0.0 if name == _FLOAT64 else _core.Format.parse(name).eps
 
 
+def is_narrow_format(name: str | None) -> bool:
+    return name not in (None, "fp32", _FLOAT64)
+
+
 @dataclass(frozen=True)
 class Permissions:
     working: str | None = None
@@ -63,6 +67,10 @@ class Permissions:
         _core.matmul(one, one, operands=list(pair or ["fp32"] * 2), accumulate="exact")
         _core._check_sums(accumulate)
         return Permissions(name, pair, accumulate, name is not None)
+
+    @property
+    def is_narrow(self) -> bool:
+        return is_narrow_format(self.working)
 
     def given(
         self, inputs: Iterable[torch.Tensor], results: Sequence[torch.Tensor]

@@ -10,10 +10,11 @@ import torch
 from numpy.typing import NDArray
 
 from fewbits import _core
-from fewbits._recording.permissions import Permissions
+from fewbits._recording.permissions import Permissions, is_narrow_format
 
 # As in a case file.
 MOST_STAGES = 16384
+PRODUCTS = ("matmul", "conv2d")
 
 Shape = tuple[int, ...]
 Number = bool | int | float
@@ -65,6 +66,12 @@ def ancestors(values: Iterable[Value]) -> list[Value]:
     return list(order)
 
 
+def _unmoved(value: Value) -> Value:
+    while value.op in ("reshape", "transpose", "slice", "cast"):
+        value = value.inputs[0]
+    return value
+
+
 class Tape:
     def __init__(self, permissions: Permissions) -> None:
         self.permissions = permissions
@@ -114,8 +121,8 @@ class Tape:
         if self._stages > 4 * MOST_STAGES:
             raise _too_long()
         given = tuple(map(self.number, inputs))
-        if op in ("matmul", "conv2d") and len(given) == 3:
-            given = (*given[:2], self._as_kept(given[2]))
+        if op in PRODUCTS and len(given) == 3:
+            given = (*given[:2], self.as_stored(given[2]))
         return Value(
             self.fresh_name(op),
             tuple(shape),
@@ -144,14 +151,12 @@ class Tape:
             shape = np.broadcast_shapes(*(x.shape for x in inputs if isinstance(x, Value)))
         return self.stage(op, inputs, shape, dtype or self.dtype, True, keys)
 
-    def _as_kept(self, bias: Value) -> Value:
-        """A kernel may round a wide bias to its working type, as autocast does."""
-        working = self.permissions.working
-        if working in (None, "fp32", "fp64") or not bias.is_exact or bias.dtype.itemsize <= 2:
-            return bias
-        if not bias.dtype.is_floating_point or bias.op == "cast":
-            return bias
-        return self.compute("cast", bias, dtype=bias.dtype, output=working)
+    def as_stored(self, x: Value) -> Value:
+        """A kernel may keep a wide weight or bias in its working type, as autocast does."""
+        is_wide = x.dtype.is_floating_point and x.dtype.itemsize > 2
+        if not (self.permissions.is_narrow and is_wide and x.is_exact) or x.op == "cast":
+            return x
+        return self.compute("cast", x, dtype=x.dtype, output=self.permissions.working)
 
     def select(self, op: str, *inputs: Operand, **keys: Any) -> Value:
         """A step whose results are among its inputs, or their negatives."""
@@ -190,7 +195,8 @@ class Tape:
 
     def case(self, results: Sequence[Value]) -> dict[str, Any]:
         values = ancestors(results)
-        stages = [self._entry(value) for value in values if value.op is not None]
+        wide = {_unmoved(x) for x in results if not is_narrow_format(x.keys.get("output"))}
+        stages = [self._entry(value, value in wide) for value in values if value.op is not None]
         if len(stages) > MOST_STAGES:
             raise _too_long()
         tensors = {value.name: value.given for value in values if value.op is None}
@@ -202,12 +208,24 @@ class Tape:
         last.keys["actual"] = np.broadcast_to(np.uint8(0), value.shape)
         return torch.from_numpy(_core._replay(self.case([last])))
 
-    def _entry(self, value: Value) -> dict[str, Any]:
+    def permissions_of(self, value: Value) -> Permissions:
+        return self.permissions
+
+    def _entry(self, value: Value, is_wide_result: bool) -> dict[str, Any]:
         assert value.op is not None
-        entry = {"name": value.name, "op": value.op, "inputs": [x.name for x in value.inputs]}
+        entry: dict[str, Any] = {
+            "name": value.name,
+            "op": value.op,
+            "inputs": [x.name for x in value.inputs],
+        }
+        permissions = self.permissions_of(value)
         if value.rounds:
             is_foreign = "callback" in value.keys
-            entry |= self.permissions.keys(value.op, value.dtype, value.is_data, is_foreign)
+            entry |= permissions.keys(value.op, value.dtype, value.is_data, is_foreign)
+        # A kernel may store a sum in its working type, even before the bias, as `x @ w + b` does.
+        is_stored = value.op in PRODUCTS and value.is_data and not is_wide_result
+        if is_stored and permissions.is_narrow and entry["output"] == "fp32":
+            entry["output"] = permissions.working
         return entry | value.keys
 
 

@@ -35,6 +35,50 @@ def test_importing_fewbits_does_not_load_pytorch(python):
     python("-c", "import sys, fewbits; fewbits.check; assert 'torch' not in sys.modules")
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_terms_may_be_added_in_any_order(torch, normal, dtype):
+    x, y, z = (normal(64, 64, dtype=getattr(torch, dtype)) for _ in range(3))
+    assert_just_healthy(x + z + y, lambda x, y, z: x + y + z, x, y, z)
+    assert fb.check(x + z, lambda x, y, z: x + y + z, x, y / 8, z).verdict == "fault"
+
+
+def test_a_boundary_may_part_two_scores_that_lie_alike(torch):
+    def attend(q, k, v):
+        return (q @ k.T).softmax(-1) @ v
+
+    # Each query's scores are near 20 and 19, and 1/2048 of a step to either side of a boundary.
+    q = torch.tensor([[1, 1, 2**-14]] * 4).bfloat16()
+    k = torch.tensor([[20, 2**-4, 1], [19, 2**-4, -1]]).bfloat16()
+    v = torch.tensor([[1, -3, 2, 0], [-3, 9, -5, 1]]).bfloat16()
+    assert (q @ k.T)[0].tolist() == [20.125, 19]
+    assert fb.check(attend(q, k, v), attend, q, k, v, must_see=1).verdict == "rounding"
+
+
+def test_a_sum_may_be_rounded_before_its_bias(normal):
+    def wide(x, w, bias):
+        return bias.float().addmm(x.float(), w.float())
+
+    x, w, bias = normal(32, 64), normal(64, 48), normal(48) * 8
+    assert_just_healthy(x @ w + bias, wide, x, w, bias)
+
+
+def test_zero_points_may_be_stored_with_their_scales_applied(torch, normal):
+    def weight(codes, zeros, scales):
+        return ((codes.int() - zeros).to(scales.dtype) * scales).flatten(1)
+
+    def product(x, *parts):
+        return x @ weight(*parts).T
+
+    generator = torch.Generator().manual_seed(0)
+    codes = torch.randint(16, (48, 4, 128), generator=generator, dtype=torch.uint8)
+    zeros = torch.randint(6, 10, (48, 4, 1), generator=generator, dtype=torch.uint8)
+    x, scales = normal(20, 512) + 1, normal(48, 4, 1).exp() / 100
+    for shift, verdict in {0: "rounding", 1: "fault"}.items():
+        w = (codes * scales.float() - (zeros + shift) * scales).bfloat16().flatten(1)
+        assert fb.check(w, weight, codes, zeros, scales).verdict == verdict
+        assert fb.check(x @ w.T, product, x, codes, zeros, scales).verdict == verdict
+
+
 def test_keywords_closures_and_modules(torch, normal):
     x, gain, layer = normal(6, 32), normal(16), torch.nn.Linear(32, 16).bfloat16()
 

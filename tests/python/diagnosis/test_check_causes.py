@@ -50,6 +50,44 @@ def test_the_cause_is_named(torch, kernel, fault, cause, words, dtype):
     assert words in result.sentence
 
 
+def test_another_gelu_than_the_one_that_the_reference_spells_out(torch):
+    def formula(x):
+        return 0.5 * x * (1 + torch.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+    torch.manual_seed(3)
+    x, gelu = torch.randn(40, 72).bfloat16() * 2, torch.nn.functional.gelu
+    for healthy in (formula(x), gelu(x, approximate="tanh")):
+        fb.testing.assert_rounding(healthy, formula, x)
+    for name, y in {"gelu-quick": x * (1.702 * x).sigmoid(), "the erf form": gelu(x)}.items():
+        fault = fb.check(y, formula, x).first_fault
+        assert fault.cause == "activation-variant"
+        assert name in fault.detail
+
+
+@pytest.mark.parametrize("base", [1e6, 73000])
+def test_another_base_than_that_of_the_frequencies(torch, base):
+    def turned(x, rates):
+        angles = torch.arange(len(x))[:, None] * rates
+        return (x * angles.cos() + x.flip(1) * angles.sin()).to(x.dtype)
+
+    torch.manual_seed(3)
+    x, powers = torch.randn(64, 32).bfloat16(), -torch.arange(32) / 32
+    fault = fb.check(turned(x, base**powers), turned, x, 1e4**powers).first_fault
+    assert fault[1:] == ("constant", f"the base of the frequencies rates is {base:.0f}, not 10000")
+
+
+def test_batch_norm_where_values_equal_their_mean(torch):
+    torch.manual_seed(3)
+    norm = torch.nn.BatchNorm2d(16).bfloat16().eval()
+    norm.running_mean.uniform_(10, 14)
+    norm.running_var.uniform_(1, 9)
+    x = (torch.randn(2, 16, 8, 8) + 12).bfloat16()
+    y = norm(x).detach()
+    fb.testing.assert_rounding(y, norm, x)
+    norm.bias.data.uniform_(-1, 1)
+    assert fb.check(y, norm, x).first_fault.cause == "missing-bias"
+
+
 def test_a_softmax_along_the_wrong_axis(torch):
     torch.manual_seed(3)
     x, v = torch.randn(2, 12, 20).bfloat16(), torch.randn(20, 8).bfloat16()

@@ -131,6 +131,7 @@ def test_experts_are_judged_with_the_choices_of_the_model(check, torch, require,
     reference = library.MixtralForCausalLM(library.MixtralConfig(**sizes)).eval()
     model = narrow(reference)
     assert_passes(check(model, reference, ids))
+    assert_passes(check(torch.nn.Sequential(model), reference, ids))
     model.model.layers[1].mlp.experts.down_proj.data *= 1.05
     assert places(check(model, reference, ids)) == [f"{LAYER}.mlp.experts"]
 
@@ -188,12 +189,14 @@ def test_a_port_is_paired_by_its_values(check, llama, ids, interleaved):
     assert_passes(result)
     pairs = {pair.reference: pair.model for pair in result.pairs}
     assert pairs[f"{LAYER}.self_attn.v_proj"] == "blocks.1.mix.wqkv (columns 96 to 127)"
-    assert (f"{LAYER}.self_attn.q_proj" in pairs) != interleaved
+    form = "columns reordered" if interleaved else "columns 0 to 63"
+    assert pairs[f"{LAYER}.self_attn.q_proj"] == f"blocks.1.mix.wqkv ({form})"
 
 
 PORT_FAULTS = {
     "scale": ("self_attn", lambda block: setattr(block.mix, "scale", block.mix.scale * 1.1)),
     "mask": ("self_attn", lambda block: setattr(block.mix, "is_causal", False)),
+    "queries": ("self_attn.q_proj", lambda block: block.mix.wqkv.weight.data[:64].neg_()),
     "base": ("self_attn", lambda block: setattr(block.mix, "base", 500.0)),
     "epsilon": ("post_attention_layernorm", lambda block: setattr(block.n2, "eps", 0.1)),
     "transposed": ("self_attn.o_proj", lambda block: transpose(block.mix.wo)),
@@ -205,11 +208,13 @@ PORT_FAULTS = {
 
 @pytest.mark.parametrize("fault", PORT_FAULTS)
 def test_a_faulty_module_of_a_port_keeps_its_pair(check, llama, ids, fault):
-    port = port_of(llama)
+    port = port_of(llama, interleaved=fault in ("queries", "base"))
     module, plant = PORT_FAULTS[fault]
     plant(port.blocks[1])
     result = check(port, llama, ids)
     assert places(result) == [f"{LAYER}.{module}"], result
+    if fault == "base":
+        assert "inv_freq is 500, not 10000" in result.sentence
 
 
 def test_a_port_that_is_far_off_in_every_layer(check, llama, ids):
@@ -224,6 +229,44 @@ def test_a_fused_projection_has_one_scale(check, require, llama, ids):
     port = port_of(llama)
     with require("fewbits.torch").emulate(port, operands="e4m3fn@auto"):
         assert_passes(check(port, llama, ids))
+
+
+def test_an_epsilon_that_the_inputs_hide(check, torch, llama, ids):
+    llama.model.embed_tokens.weight.data *= 1000
+    port = port_of(llama)
+    before = port(ids)
+    port.blocks[1].n1.eps = 1e-5
+    assert torch.equal(port(ids), before)
+    result = check(port, llama, ids)
+    assert result.faults == [
+        (f"{LAYER}.input_layernorm", "constant", "epsilon is 1e-05, not 1e-06")
+    ]
+    assert "these inputs hide the epsilon" in result.notes[0]
+
+
+@pytest.mark.parametrize("ending", ["float", "last token", "scaled"])
+def test_what_a_port_does_to_its_logits(check, torch, llama, ids, ending):
+    class Wrapped(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = narrow(llama.model), narrow(llama.lm_head)
+
+        def forward(self, ids):
+            x = self.body(ids).last_hidden_state
+            logits = self.head(x[:, -1] if ending == "last token" else x).float()
+            return logits * 3 if ending == "scaled" else logits
+
+    result = check(Wrapped(), llama, ids)
+    assert (places(result), result.coverage) == ([""] * (ending == "scaled"), 1), result
+    assert result.verdict != "undecided"
+
+
+def test_a_loss_is_judged_from_the_recorded_logits(check, llama, ids):
+    model = narrow(llama)
+    assert_passes(check(model, llama, ids, kwargs={"labels": ids}))
+    model.lm_head.register_forward_hook(lambda _, __, logits: logits * 2)
+    result = check(model, llama, ids, kwargs={"labels": ids})
+    assert [x.tensor for x in result.checkpoints if x.verdict == "fault"] == ["lm_head"]
 
 
 def test_names_pair_modules_and_their_mistakes_are_errors(check, llama, ids):

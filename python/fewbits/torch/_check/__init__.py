@@ -8,15 +8,19 @@ from torch import nn
 
 from fewbits._diagnosis import MUST_SEE
 from fewbits._types import NumberType
+from fewbits.torch._check.codes import Codes
 from fewbits.torch._check.declarations import Declarations
 from fewbits.torch._check.drift import drifts
-from fewbits.torch._check.judging import Judge, stored_copies
+from fewbits.torch._check.judging import Judge
+from fewbits.torch._check.norms import probe_norms
 from fewbits.torch._check.pairing import Pairing
 from fewbits.torch._check.progress import progress
 from fewbits.torch._check.recording import record, refuse_dropout
 from fewbits.torch._check.result import ModelDiagnosis
 from fewbits.torch._check.sketches import survey
+from fewbits.torch._check.steps import ModelTape
 from fewbits.torch._check.summary import rounded_tables, summarised
+from fewbits.torch._check.weights import Matrices, stored_copies
 
 __all__ = ["ModelDiagnosis", "check"]
 
@@ -61,14 +65,15 @@ def check(
         bar.show(0, "running the model")
         recording = record(model, arguments)
         bar.show(0, "pairing its modules")
-        pairing = Pairing(recording, run, names or {})
+        matrices = Matrices(model)
+        pairing = Pairing(recording, matrices, run, names or {})
         declarations.fit(recording, pairing)
         shares = {spot: i / len(pairing.pairs) for i, spot in enumerate(pairing.local_distances())}
-        judge = Judge(
-            pairing.pairs, declarations, must_see, lambda x: bar.show(shares.get(x, 1), x.module)
-        )
+        tape = ModelTape(declarations, matrices, Codes(recording, pairing))
+        judge = Judge(pairing.pairs, tape, must_see, lambda x: bar.show(shares.get(x, 1), x.module))
         copies = stored_copies(reference, model)
         judge.run(reference, arguments, copies)
         figures = drifts(judge.findings, pairing, run)
+        probe_norms(judge, recording, pairing)
     notes = rounded_tables(reference, copies, judge.tape)
     return summarised(recording, pairing, judge, figures, notes, must_see)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,7 +13,6 @@ from fewbits.torch._check.namesakes import nearest
 from fewbits.torch._check.pairing import Pairing
 from fewbits.torch._check.recording import Recording
 from fewbits.torch._check.watching import Call
-from fewbits.torch._history import with_scale_for
 from fewbits.torch._layer import layer_of
 from fewbits.torch._linear import arithmetic_of
 from fewbits.torch._patterns import selects
@@ -25,6 +25,22 @@ class Declared:
     with_weights: Arithmetic | None = None
     attention: Arithmetic | None = None
 
+    @property
+    def weight_type(self) -> str | None:
+        operands = self.with_weights.operands if self.with_weights else self.permissions.operands
+        return operands[1] if operands else None
+
+    @cached_property
+    def takes_plain_weights(self) -> bool:
+        """A device's accumulator has no product of FP8 values and 16-bit ones."""
+        given = self.with_weights or self.permissions
+        operands = (given.operands or ["fp32"])[0], self.permissions.working or "fp32"
+        try:
+            Arithmetic(operands, given.accumulate, None).checked()
+        except ValueError:
+            return False
+        return True
+
 
 def _attention_of(module: torch.nn.Module) -> Arithmetic | None:
     layer = layer_of(module)
@@ -32,14 +48,6 @@ def _attention_of(module: torch.nn.Module) -> Arithmetic | None:
         return None
     attention = layer.run.attention
     return attention if isinstance(attention, Arithmetic) else attention.products["forward"]
-
-
-def _with_fused_scale(operands: tuple[str, ...], fused: torch.nn.Module) -> tuple[str, str]:
-    """A scale for the whole tensor follows from the fused weight, and not from one part of it."""
-    weights = [x for x in fused.parameters() if x.dim() > 1 and x.is_floating_point()]
-    if len(weights) != 1 or weights[0].itemsize == 1 or not weights[0].isfinite().all():
-        return operands[0], operands[1]
-    return operands[0], with_scale_for(operands[1], float(weights[0].detach().abs().max()))
 
 
 class Declarations:
@@ -56,7 +64,6 @@ class Declarations:
                 )
             Permissions.stated(**everywhere | dict(keys))
         self._ours: dict[str, Call] = {}  # By the reference's names.
-        self._parts: set[str] = set()  # Projections that the model has fused with others.
         self._known: dict[str, Declared] = {}
 
     def fit(self, recording: Recording, pairing: Pairing) -> None:
@@ -65,8 +72,6 @@ class Declarations:
         for spot, pair in pairing.pairs.items():
             if spot.side == "output":
                 self._ours[spot.module] = recording.calls[pair.offer.spot[:2]]
-                if pair.offer.columns:
-                    self._parts.add(spot.module)
         for (name, _), call in recording.calls.items():
             if name in pairing.translated:
                 self._ours.setdefault(pairing.translated[name], call)
@@ -98,11 +103,4 @@ class Declarations:
         is_paired = call.name in self._ours and not call.has_children
         modules = [ours.module] if is_paired and not ours.has_children else ours.module.modules()
         with_weights = next(filter(None, map(arithmetic_of, modules)), None)
-        if call.name in self._parts:
-            if permissions.operands:
-                operands = _with_fused_scale(permissions.operands, ours.module)
-                permissions = replace(permissions, operands=operands)
-            if with_weights:
-                operands = _with_fused_scale(with_weights.operands, ours.module)
-                with_weights = replace(with_weights, operands=operands)
         return Declared(permissions, with_weights, _attention_of(ours.module))

@@ -15,8 +15,8 @@ from fewbits.torch._check.watching import Spot
 def _shaken(size: float, generator: torch.Generator, tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.is_floating_point():
         return tensor
-    signs = torch.empty(tensor.shape).bernoulli_(generator=generator).mul_(2 * size).sub_(size)
-    return tensor * (1 + signs.to(tensor.device))
+    is_up = torch.rand(tensor.shape, generator=generator) < 0.5
+    return tensor * torch.where(is_up, 1 + size, 1 - size).to(tensor.device)
 
 
 def drifts(

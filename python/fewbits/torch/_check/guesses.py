@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fewbits.torch._check.offers import MOST_FUSED, Offer
 from fewbits.torch._check.recording import Recording
@@ -57,13 +57,19 @@ class Guesses:
             for other in others:
                 self._takers[sketches[other].key].append(spot)
 
-    def for_outputs(self, reference: Survey) -> Iterator[tuple[Spot, list[Offer]]]:
-        """Each output of the reference, with what may stand for it, the likeliest first."""
+    def for_outputs(
+        self, reference: Survey, parted: Iterable[tuple[Spot, int]]
+    ) -> Iterator[tuple[Spot, list[Offer]]]:
+        """Each output of the reference, with what may stand for it, the likeliest first.
+
+        The two tensors of a parted pair differ, but may still have the same place.
+        """
+        twins = {reference.passed_on[x].key: key for x, key in parted if x in reference.passed_on}
         sources = _sources(reference.passed_on)
         fused = _fused_widths(reference, sources)
         for spot, source in sources.items():
             wanted, is_parent = reference.computed[spot], reference.calls[spot[:2]].has_children
-            takers = self._takers.get(source, [])
+            takers = self._takers.get(source) or self._takers.get(twins.get(source, 0), [])
             alike = [x for x in takers if self._recording.calls[x[:2]].has_children == is_parent]
             offers = [
                 offer

@@ -3,24 +3,25 @@
 The run then goes on with the recorded values, so a case holds only the steps since the last pairs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 from torch.utils._python_dispatch import _disable_current_modes
 
 from fewbits._diagnosis import Diagnosis, Verdict, diagnose
+from fewbits._recording import diagnosed
 from fewbits._recording.case import run_recorded
 from fewbits._recording.memory import Memory
 from fewbits._recording.recorder import LeftPyTorchError
 from fewbits._recording.tape import TooLongError, Value, ancestors
-from fewbits.torch._check.declarations import Declarations
-from fewbits.torch._check.experts import ModelRecorder
-from fewbits.torch._check.padding import without_blind_queries
+from fewbits.torch._check.padding import padded_rows, without_padding
 from fewbits.torch._check.pairing import Pair
-from fewbits.torch._check.recording import is_same
+from fewbits.torch._check.products import AsEmulated, ModelRecorder
+from fewbits.torch._check.recording import is_same, narrowed
 from fewbits.torch._check.steps import ModelTape
 from fewbits.torch._check.watching import (
     OBJECT_DEPTH,
@@ -29,9 +30,11 @@ from fewbits.torch._check.watching import (
     Side,
     Spot,
     copied_for,
+    named_arguments,
     state_of,
     tensors_of,
     watch,
+    with_last_tokens,
 )
 
 # A caller may go on with more digits than it hands to a child, so it keeps its own value of an
@@ -50,7 +53,9 @@ class Finding:
     blind_spot: float
     unjudged: int
     diagnosis: Diagnosis | None  # Unless it passed.
+    step: int  # The number of its last step that does work. A cache is judged long after that.
     inner_module: str | None = None  # Where in a fused module the cause lies.
+    is_probed: bool = False  # The fault showed on other inputs than the recorded ones.
 
 
 def _common_caller(calls: list[Call]) -> Call:
@@ -60,56 +65,44 @@ def _common_caller(calls: list[Call]) -> Call:
     return shared[-1]
 
 
-def stored_copies(reference: nn.Module, model: Any) -> dict[str, torch.Tensor]:
-    """For each tensor of the reference that the model holds rounded, under any name, that copy."""
-    narrow: dict[tuple[torch.Size, torch.dtype], dict[bytes, list[torch.Tensor]]] = {}
-
-    def start_of(x: torch.Tensor, dtype: torch.dtype) -> bytes:
-        return bytes(x.detach().flatten()[:8].to(dtype).float().cpu().numpy().tobytes())
-
-    for x in state_of(model).values():
-        if x.is_floating_point() and x.itemsize == 2:
-            narrow.setdefault((x.shape, x.dtype), {}).setdefault(start_of(x, x.dtype), []).append(x)
-    found = {}
-    for name, x in state_of(reference).items():
-        for dtype in (torch.bfloat16, torch.float16) if x.is_floating_point() else ():
-            for copy in narrow.get((x.shape, dtype), {}).get(start_of(x, dtype), ()):
-                if name not in found and torch.equal(copy, x.detach().to(copy.device, dtype)):
-                    found[name] = copy
-    return found
-
-
 class Judge:
     def __init__(
         self,
         pairs: dict[Spot, Pair],
-        declarations: Declarations,
+        tape: ModelTape,
         must_see: float,
         advance: Callable[[Spot], None],
     ) -> None:
         self.findings: list[Finding] = []
-        self.tape = ModelTape(declarations, Call(""))
+        self.tape = tape
         self._memory = Memory(self.tape)
         self._pairs, self._must_see, self._advance = pairs, must_see, advance
         # The last inputs that passed, since siblings often take the same.
         self._passed: tuple[Value, Value] | None = None
         self._lent: dict[Call, list[tuple[torch.Tensor, Value, Value]]] = {}
+        self._masks: dict[Call, torch.Tensor] = {}
+        self._padded: WeakKeyDictionary[Value, torch.Tensor] = WeakKeyDictionary()
+        # The steps behind each recorded table of positions that passed.
+        self._tables: WeakKeyDictionary[Value, Value] = WeakKeyDictionary()
 
     def run(
         self, reference: nn.Module, arguments: Arguments, copies: dict[str, torch.Tensor]
     ) -> None:
         def recorded() -> Any:
             args, kwargs = copied_for(reference, arguments, widen=True)
+            self._note_padding(self.tape.call, named_arguments(reference, args, kwargs))
             for path, tensor in tensors_of((args, kwargs), "input", OBJECT_DEPTH).items():
                 self._memory.introduce(tensor, path, True)
             for name, tensor in state_of(reference).items():
                 self._memory.introduce(tensor, name, True)
                 self.tape.weights.add(name)
                 if name in copies:
+                    self.tape.copied.add(name)
                     value = self.tape.tensor(copies[name], name, True)
                     value.dtype = tensor.dtype
                     self._memory.assume(tensor, value)
-            return run_recorded(ModelRecorder(self.tape, self._memory), reference, args, kwargs)
+            with AsEmulated(self.tape):
+                return run_recorded(ModelRecorder(self.tape, self._memory), reference, args, kwargs)
 
         try:
             watch(reference, recorded, self._observe)
@@ -124,10 +117,14 @@ class Judge:
     def _observe(self, call: Call, side: Side, tensors: dict[str, torch.Tensor]) -> None:
         self.tape.call = (call.caller or call) if side == "input" else call
         with _disable_current_modes(), torch._C.DisableTorchFunction():
+            if side == "input":
+                self._note_padding(call, tensors)
+            elif call in self._masks and "" in tensors:
+                self._padded[self._memory.read(tensors[""])] = self._masks.pop(call)
             outputs = {id(x) for x in tensors.values()} if side == "output" else ()
             # After a sort, the model may hand its tokens to the children in another order.
             is_ordered = self.tape.sorters.isdisjoint(call.lineage()[:-1])
-            for path, tensor in tensors.items():
+            for path, tensor in (tensors if call.caller else with_last_tokens(tensors)).items():
                 spot = call.spot(side, path)
                 if spot in self._pairs and is_ordered:
                     self._checkpoint(call, spot, tensor)
@@ -135,7 +132,13 @@ class Judge:
             for tensor, own, lent in self._lent.pop(call, ()) if side == "output" else ():
                 if id(tensor) not in outputs and self._memory.read(tensor) is lent:
                     self._memory.assume(tensor, own)
+        if side == "output" and call.has_children:
+            self._memory.forget_freed()
         self.tape.call = call if side == "input" else call.caller or call
+
+    def _note_padding(self, call: Call, inputs: Mapping[str, Any]) -> None:
+        if (rows := padded_rows(call, inputs)) is not None:
+            self._masks[call] = rows
 
     def _checkpoint(self, call: Call, spot: Spot, tensor: torch.Tensor) -> None:
         actual = self._pairs[spot].offer.instead_of(tensor)
@@ -155,6 +158,11 @@ class Judge:
             # The tensor in PyTorch holds other values, so only the replay may be asked.
             known.dtype, known.is_exact = value.dtype, False
             self._passed = value, known
+            if self.tape.is_weight(value):  # A parametrisation has made it.
+                self.tape.weights.add(known.name)
+                self.tape.copied.add(known.name)
+            if not value.is_data and value.op is not None and finding.verdict == "rounding":
+                self._tables[known] = value
             chain = sum(x.rounds for x in ancestors([value]))
             is_lent = is_lent and finding.verdict != "fault" and chain < _LONGEST_CHAIN
         self._memory.assume(tensor, known)
@@ -180,15 +188,16 @@ class Judge:
         values = [x for x in ancestors([value]) if x.op is not None]
         work = [x for x in values if tape.step_of[x].is_work]
         emulated = tape.emulation_of(work[-1]) if work else None
+        permissions = tape.permissions_of(work[-1]) if work else tape.permissions
+        if actual.dtype == torch.float32 and permissions.is_narrow:
+            narrow = narrowed(actual)
+            actual = narrow if permissions.type_of(narrow.dtype) == permissions.working else actual
         kind = (emulated and emulated.output) or tape.permissions.type_of(actual.dtype)
         dump = actual.view(torch.uint8) if actual.dtype == torch.bool else actual
         last = tape.move("cast", [value], value.shape, output=kind, actual=dump)
         last.name = tape.fresh_name(f"{spot.module or 'the model'} ({spot.side}{_part(spot)})")
         last.keys["source"] = value.keys.get("source", "reference")
-        diagnosis = diagnose(tape.case([last]), must_see=self._must_see)
-        padding = without_blind_queries(tape, last) if diagnosis.verdict != "rounding" else 0
-        if padding:
-            diagnosis = diagnose(tape.case([last]), must_see=self._must_see)
+        diagnosis, padding = self._diagnosed(last)
         report = diagnosis.to_dict()
         for each in values:
             tape.step_of[each].is_covered |= diagnosis.verdict != "undecided"
@@ -217,8 +226,35 @@ class Judge:
             float(stage["blind_spot"]["scale_error"]),
             stage["unjudged"] + padding,
             None if diagnosis.verdict == "rounding" else diagnosis,
+            tape.step_of[work[-1]].number if work else len(tape.steps),
             inner.name if inner and inner is not holder else None,
         )
+
+    def _diagnosed(self, last: Value) -> tuple[Diagnosis, int]:
+        """With the number of elements that padding has left unjudged."""
+        tape, must_see = self.tape, self._must_see
+        diagnosis = diagnosed(tape, [last], must_see, tape.is_changed_weight)
+        padding = (
+            0 if diagnosis.verdict == "rounding" else without_padding(tape, last, self._padded)
+        )
+        if padding:
+            diagnosis = diagnosed(tape, [last], must_see, tape.is_changed_weight)
+        if diagnosis.first_fault and diagnosis.first_fault.cause in _UNPLACED_CAUSES:
+            tables = {x: self._tables[x] for x in ancestors([last]) if x in self._tables}
+            if tables:
+                other = diagnose(_with_steps_behind(tape, last, tables), must_see=must_see)
+                if other.first_fault and other.first_fault.cause not in _UNPLACED_CAUSES:
+                    diagnosis = other
+        return diagnosis, padding
+
+
+def _with_steps_behind(tape: ModelTape, last: Value, tables: dict[Value, Value]) -> dict[str, Any]:
+    """The case in which tables are computed, so that a cause can change their base or positions."""
+    case = tape.case([*tables.values(), last])
+    names = {known.name: own.name for known, own in tables.items()}
+    for stage in case["stage"]:
+        stage["inputs"] = [names.get(x, x) for x in stage["inputs"]]
+    return case
 
 
 def _first_users(values: list[Value], stages: list[str]) -> list[str]:

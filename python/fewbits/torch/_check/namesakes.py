@@ -9,7 +9,7 @@ import torch
 
 from fewbits.torch._check.recording import Recording
 from fewbits.torch._check.sketches import Sketch, Survey
-from fewbits.torch._check.watching import Side, Spot
+from fewbits.torch._check.watching import LAST_TOKEN, Side, Spot
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -77,7 +77,7 @@ def named_pairs(
     recording: Recording, reference: Survey, translated: dict[str, str]
 ) -> Iterator[tuple[Spot, Spot]]:
     """Spots of the reference, each with the model's."""
-    theirs = _by_call(reference.computed)
+    theirs = _by_call(x for x in reference.computed if not x.path.endswith(LAST_TOKEN))
     our_counts, their_counts = (Counter(x for x, _ in run.calls) for run in (recording, reference))
     for (name, number, side), spots in _by_call(recording.tensors).items():
         other = translated.get(name)
@@ -90,12 +90,13 @@ def named_pairs(
         else:
             continue
         paths = {x.path for x in candidates}
+        # Outputs may come in another container. Several inputs under other names need their values.
+        may_be_renamed = side == "output" or len(spots) == len(candidates) == 1
         for spot in sorted(spots, key=lambda x: x.path not in paths):
             fitting = [
                 x
                 for x in candidates
-                # Outputs may come in another container. Inputs under other names need their values.
-                if (x.path == spot.path or (side == "output" and spot.path not in paths))
+                if (x.path == spot.path or (may_be_renamed and spot.path not in paths))
                 and _fits(recording.tensors[spot], reference.computed[x])
             ]
             if fitting:

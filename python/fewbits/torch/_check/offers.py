@@ -2,16 +2,16 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import torch
 
 from fewbits.torch._check.recording import Recording
 from fewbits.torch._check.sketches import Sketch, Survey
-from fewbits.torch._check.watching import Spot
+from fewbits.torch._check.watching import Spot, role_of
+from fewbits.torch._check.weights import Matrices
 
 # Queries, keys and values.
 MOST_FUSED = 3
@@ -22,27 +22,32 @@ _OTHER_ORDERS: dict[int, list[tuple[int, ...]]] = {
 }
 
 
+def _side_by_side(parts: list[torch.Tensor]) -> torch.Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+
 @dataclass(eq=False)
 class Offer:
     spot: Spot
-    make: Callable[[], torch.Tensor]
+    parts: list[torch.Tensor]  # The recorded tensors that it is made of.
     form: str = ""  # How it differs from the recorded tensor, for the report.
-    columns: range | None = None  # If it is a part of one.
-    is_reordered: bool = False
+    arrange: Callable[[list[torch.Tensor]], torch.Tensor] = _side_by_side
+    columns: Collection[int] = ()  # If it is a part of one.
+    is_reordered: bool = False  # Its axes are.
     beside: tuple[Spot, ...] = ()  # If it is several, the others.
-
-    @staticmethod
-    def of(spot: Spot, tensor: torch.Tensor, form: str = "", **how: Any) -> "Offer":
-        return Offer(spot, lambda: tensor, form, **how)
 
     @cached_property
     def sketch(self) -> Sketch:
-        return Sketch.of(self.make())
+        return Sketch.of(self.arrange(self.parts))
 
     def instead_of(self, tensor: torch.Tensor) -> torch.Tensor:
         """Its values, unless this run routes other tokens here than the one that paired it."""
         fits = self.sketch.size == tensor.numel()
-        return self.make().reshape(tensor.shape) if fits else tensor
+        return self.arrange(self.parts).reshape(tensor.shape) if fits else tensor
+
+
+def _cut(columns: range, parts: list[torch.Tensor]) -> torch.Tensor:
+    return parts[0][..., columns.start : columns.stop]
 
 
 def _parts(spot: Spot, tensor: torch.Tensor, widths: set[int]) -> Iterator[Offer]:
@@ -53,7 +58,7 @@ def _parts(spot: Spot, tensor: torch.Tensor, widths: set[int]) -> Iterator[Offer
         for start in sorted(x for x in starts if width < whole and 0 <= x <= whole - width):
             columns = range(start, start + width)
             form = f"columns {start} to {columns[-1]}"
-            yield Offer.of(spot, tensor[..., start : columns.stop], form, columns=columns)
+            yield Offer(spot, [tensor], form, partial(_cut, columns), columns)
 
 
 def _joined(recording: Recording, shapes: dict[int, set[int]]) -> Iterator[Offer]:
@@ -72,7 +77,59 @@ def _joined(recording: Recording, shapes: dict[int, set[int]]) -> Iterator[Offer
                 continue
             if sum(x.shape[-1] for x in parts) in shapes[parts[0].shape[:-1].numel()]:
                 form = "beside " + " and ".join(spot.module for spot in group[1:])
-                yield Offer(group[0], partial(torch.cat, parts, -1), form, beside=(*group[1:],))
+                yield Offer(group[0], parts, form, beside=(*group[1:],))
+
+
+def _orders(
+    matrices: Matrices, reference: Survey
+) -> Iterator[tuple[list[str], torch.Tensor, torch.Tensor]]:
+    """For each projection whose rows the model has in another order: the modules that have them,
+    and for each row the place of its module among those, and its place there."""
+    for spot, sketch in reference.computed.items():
+        call = reference.calls[spot[:2]]
+        if spot[1:] != (0, "output", "") or call.has_children or not sketch.shape:
+            continue
+        weight = getattr(call.module, "weight", None)
+        if not isinstance(weight, torch.nn.Parameter) or weight.dim() != 2:
+            continue
+        forms = (matrices.find(x) for x in (weight, weight.T) if len(x) == sketch.shape[-1])
+        places = next(filter(None, forms), None)
+        if places and int((places.rows.diff() != 1).sum()) >= len(places.names):
+            yield [x.rpartition(".")[0] for x in places.names], places.owners, places.rows
+
+
+def _woven(owners: torch.Tensor, rows: torch.Tensor, parts: list[torch.Tensor]) -> torch.Tensor:
+    starts = torch.tensor([0] + [x.shape[-1] for x in parts]).cumsum(0)
+    return torch.cat(parts, -1)[..., starts[owners] + rows]
+
+
+def reordered(recording: Recording, matrices: Matrices, reference: Survey) -> Iterator[Offer]:
+    """Outputs with their columns in the reference's order, as after interleaved RoPE pairs.
+
+    The order that one layer's weights show holds for all layers, so also for one that is wrong.
+    """
+    layers: dict[tuple[str, int], dict[str, Spot]] = defaultdict(dict)
+    for spot in recording.tensors:
+        if spot.side == "output":
+            role, numbers = role_of(spot.module)
+            layers[numbers, spot.number].setdefault(role, spot)
+    orders = {
+        (tuple(role_of(x)[0] for x in modules), (owners + len(modules) * rows).numpy().tobytes()): (
+            owners,
+            rows,
+        )
+        for modules, owners, rows in _orders(matrices, reference)
+    }
+    for ((roles, _), (owners, rows)), layer in itertools.product(orders.items(), layers.values()):
+        spots = [layer[role] for role in roles if role in layer]
+        parts = [recording.tensors[spot] for spot in spots]
+        if len(spots) < len(roles) or len({x.shape[:-1] for x in parts}) > 1 or not parts[0].dim():
+            continue
+        if (rows < torch.tensor([x.shape[-1] for x in parts])[owners]).all():
+            columns = frozenset(rows.tolist()) if len(rows) < parts[0].shape[-1] else ()
+            form = "".join(f"beside {x.module}, " for x in spots[1:]) + "columns reordered"
+            arrange = partial(_woven, owners, rows)
+            yield Offer(spots[0], parts, form, arrange, columns, beside=(*spots[1:],))
 
 
 def other_forms(recording: Recording, spots: list[Spot], reference: Survey) -> Iterator[Offer]:
@@ -89,5 +146,5 @@ def other_forms(recording: Recording, spots: list[Spot], reference: Survey) -> I
         for order in _OTHER_ORDERS.get(tensor.dim(), []):
             other = tensor.permute(order)
             if tuple(other.shape) in shapes:
-                yield Offer.of(spot, other, f"axes {order}", is_reordered=True)
+                yield Offer(spot, [other], f"axes {order}", is_reordered=True)
     yield from _joined(recording, widths)

@@ -111,14 +111,14 @@ def _of_outputs(outputs: Mapping[Any, Any]) -> Recording:
         tensors = tensors_of(nest)
         if not isinstance(name, str) or not tensors:
             raise TypeError(f"recorded outputs are arrays by name, and {name!r} is not one")
-        recording.add(Call(name), "output", {key: _narrowed(x) for key, x in tensors.items()})
+        recording.add(Call(name), "output", {key: narrowed(x) for key, x in tensors.items()})
     if not recording.tensors:
         raise ValueError("there is no recorded output; give .npy, .npz or .safetensors files")
     return recording
 
 
-def _narrowed(tensor: torch.Tensor) -> torch.Tensor:
-    """NumPy has no bfloat16, so engines write 16-bit results as float32."""
+def narrowed(tensor: torch.Tensor) -> torch.Tensor:
+    """Models end in `.float()`, and NumPy has no bfloat16, so 16-bit results come as float32."""
     tensor = tensor.detach().cpu().contiguous()
     if tensor.dtype == torch.float32:
         # The coarser type comes first: most of its values are float16 values too.

@@ -7,7 +7,16 @@ from dataclasses import dataclass, field
 import torch
 from torch import nn
 
-from fewbits.torch._check.watching import Arguments, Call, Side, Spot, copied_for, state_of, watch
+from fewbits.torch._check.watching import (
+    Arguments,
+    Call,
+    Side,
+    Spot,
+    copied_for,
+    state_of,
+    watch,
+    with_last_tokens,
+)
 
 # A distance from this many elements is right within a few percent.
 _SAMPLES = 2048
@@ -78,15 +87,22 @@ def survey(reference: nn.Module, arguments: Arguments, changes: Mapping[Spot, Ch
     own = {id(x) for x in state_of(reference).values()}
     own |= {id(x) for module in reference.modules() for x in vars(module).values()}
 
+    samples: dict[int, torch.Tensor] = {}
+
+    def shared(sketch: Sketch) -> Sketch:
+        """Most tensors show at several spots."""
+        sketch.values = samples.setdefault(sketch.key, sketch.values)
+        return sketch
+
     def observe(call: Call, side: Side, tensors: dict[str, torch.Tensor]) -> None:
         found.calls[call.name, call.number] = call
-        for path, tensor in tensors.items():
+        for path, tensor in (tensors if call.caller else with_last_tokens(tensors)).items():
             spot = call.spot(side, path)
-            found.computed[spot] = found.passed_on[spot] = Sketch.of(tensor)
+            found.computed[spot] = found.passed_on[spot] = shared(Sketch.of(tensor))
             if spot in changes and id(tensor) not in own:
                 # This writes into no memory, which other tensors may share.
                 tensor.data = torch.empty_like(tensor).copy_(changes[spot](tensor))
-                found.passed_on[spot] = Sketch.of(tensor)
+                found.passed_on[spot] = shared(Sketch.of(tensor))
 
     def run() -> object:
         args, kwargs = copied_for(reference, arguments, widen=True)

@@ -31,6 +31,16 @@ def rounded_tables(
     return [note] if names else []
 
 
+def _notes(judge: Judge) -> list[str]:
+    probed = [x.module for x in judge.findings if x.is_probed]
+    texts = {
+        "these inputs hide the epsilon of {}, which shows on smaller values": probed,
+        "the weights of {} are the model's own, which are as near to the reference's as their "
+        "declared type allows": list(judge.tape.codes.taken),
+    }
+    return [text.format(some_of(names)) for text, names in texts.items() if names]
+
+
 def _unchecked(steps: list[Step]) -> list[str]:
     work: dict[str, list[Step]] = defaultdict(list)
     for step in steps:
@@ -45,12 +55,12 @@ def _unchecked(steps: list[Step]) -> list[str]:
     ]
 
 
-def _coverage(steps: list[Step]) -> float:
-    weights = [x.multiply_adds for x in steps]
-    if not any(weights):  # A model without products is measured by its steps.
-        weights = [x.is_work and x.is_data for x in steps]
-    covered = sum(weight for weight, x in zip(weights, steps, strict=True) if x.is_covered)
-    return covered / sum(weights) if any(weights) else 1.0
+def _coverage(steps: list[Step], unchecked: list[str]) -> float:
+    if total := sum(x.multiply_adds for x in steps):
+        return sum(x.multiply_adds for x in steps if x.is_covered) / total
+    # A model without products is measured by its modules.
+    modules = {x.call.name for x in steps if x.is_work and x.is_data}
+    return len(modules.difference(unchecked)) / len(modules) if modules else 1.0
 
 
 def _is_lost(recording: Recording, pairing: Pairing, unchecked: set[str]) -> bool:
@@ -94,13 +104,13 @@ def summarised(
 ) -> ModelDiagnosis:
     faults: dict[str, Fault] = {}
     details: dict[str, Diagnosis] = {}
-    for finding in judge.findings:
+    for finding in sorted(judge.findings, key=lambda x: x.step):
         if finding.diagnosis is not None and finding.module not in faults:
             details[finding.module] = finding.diagnosis
             if finding.verdict == "fault":
                 faults[finding.module] = _fault(finding, finding.diagnosis)
-    coverage, unpaired = _coverage(judge.tape.steps), pairing.unpaired()
-    unchecked = _unchecked(judge.tape.steps)
+    unchecked, unpaired = _unchecked(judge.tape.steps), pairing.unpaired()
+    coverage = _coverage(judge.tape.steps, unchecked)
     is_lost = _is_lost(recording, pairing, set(unchecked))
     verdict: Verdict = "fault" if faults else "undecided" if is_lost or not coverage else "rounding"
     checkpoints = [
@@ -118,6 +128,6 @@ def summarised(
         _pairs(pairing),
         list(dict.fromkeys(map(_name, unpaired))),
         details,
-        notes,
+        _notes(judge) + notes,
         must_see,
     )

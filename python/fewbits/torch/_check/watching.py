@@ -5,7 +5,7 @@ import copy
 import inspect
 import sys
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, cast
 
@@ -18,6 +18,9 @@ Side = Literal["input", "output"]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 # How far tensors are looked for inside objects: a cache holds layers, which hold keys.
 OBJECT_DEPTH = 3
+# From a module that is called on its own, but needs its surroundings, such as autocast.
+REFUSALS = (RuntimeError, ValueError, IndexError, AssertionError)
+LAST_TOKEN = "[:, -1]"
 # A matrix of small integers with more elements than this is a weight.
 _LARGEST_COUNTER = 1 << 16
 
@@ -31,6 +34,14 @@ class Spot(NamedTuple):
     path: str
 
 
+class Slot(NamedTuple):
+    """A tensor among the arguments of a call, without its values."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+
 @dataclass(eq=False)
 class Call:
     name: str
@@ -38,9 +49,24 @@ class Call:
     module: Any = None
     caller: "Call | None" = None
     has_children: bool = False
+    arguments: Arguments | None = None  # If they are only slots and plain values.
 
     def spot(self, side: Side, path: str) -> Spot:
         return Spot(self.name, self.number, side, path)
+
+    def slots(self) -> list[Slot]:
+        args, kwargs = self.arguments or ((), {})
+        return [x for x in (*args, *kwargs.values()) if isinstance(x, Slot)]
+
+    def arguments_with(self, tensors: Iterable[torch.Tensor]) -> Arguments:
+        """To call the module again, with other values in its slots."""
+        args, kwargs = self.arguments or ((), {})
+        remaining = iter(tensors)
+
+        def filled(x: Any) -> Any:
+            return next(remaining).to(x.device, x.dtype, copy=True) if isinstance(x, Slot) else x
+
+        return tuple(map(filled, args)), {key: filled(x) for key, x in kwargs.items()}
 
     def lineage(self) -> list["Call"]:
         """From the model's own call down to this one."""
@@ -65,6 +91,13 @@ def tensors_of(nest: Any, path: str = "", depth: int = 0) -> dict[str, torch.Ten
     return found
 
 
+def role_of(name: str) -> tuple[str, str]:
+    """The two sides of "layers.3.mlp": "layers.*.mlp" and "3"."""
+    parts = name.split(".")
+    role = ".".join("*" if x.isdigit() else x for x in parts)
+    return role, ".".join(filter(str.isdigit, parts))
+
+
 def modules_of(model: Any) -> dict[str, nn.Module]:
     """By the names that they have without `torch.compile`'s wrappers."""
     if not isinstance(model, nn.Module):
@@ -73,6 +106,16 @@ def modules_of(model: Any) -> dict[str, nn.Module]:
         ".".join(part for part in name.split(".") if part != "_orig_mod"): module
         for name, module in model.named_modules()
     }
+
+
+def _plain_modules(model: Any) -> list[nn.Module]:
+    return [x for x in modules_of(model).values() if not isinstance(x, torch.jit.ScriptModule)]
+
+
+def with_last_tokens(results: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """A port that generates text may give only those of the reference's results."""
+    sequences = {path: x for path, x in results.items() if x.dim() == 3 and x.shape[1] > 1}
+    return results | {path + LAST_TOKEN: x[:, -1] for path, x in sequences.items()}
 
 
 def _is_plain(x: torch.Tensor) -> bool:
@@ -114,8 +157,9 @@ def _is_state(buffer: torch.Tensor) -> bool:
 
 
 @contextlib.contextmanager
-def _undisturbed(modules: list[nn.Module]) -> Iterator[None]:
+def undisturbed(model: Any) -> Iterator[None]:
     """Puts back what a call may change: attributes, hooks, buffers and the random generator."""
+    modules = _plain_modules(model)
     tables: list[Any] = [vars(module) for module in modules]
     tables += [
         x for table in tables for x in table.values() if type(x) in (dict, OrderedDict, list)
@@ -123,7 +167,7 @@ def _undisturbed(modules: list[nn.Module]) -> Iterator[None]:
     contents = [copy.copy(table) for table in tables]
     buffers = [(x, x.clone()) for module in modules for x in module.buffers(False) if _is_state(x)]
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
             yield
     finally:
         for table, content in zip(tables, contents, strict=True):
@@ -134,7 +178,7 @@ def _undisturbed(modules: list[nn.Module]) -> Iterator[None]:
                 buffer.data.copy_(values)
 
 
-def _named_arguments(module: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
+def named_arguments(module: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:
     """So that an argument has one name, whether it is passed by position or by keyword."""
     names = []
     with contextlib.suppress(TypeError, ValueError):  # Built-in functions have no signature.
@@ -142,6 +186,18 @@ def _named_arguments(module: nn.Module, args: Any, kwargs: Any) -> dict[str, Any
         names = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD][1:]
     names += map(str, range(len(names), len(args)))
     return {**dict(zip(names, args, strict=False)), **kwargs}
+
+
+def _without_values(args: Any, kwargs: Any) -> Arguments | None:
+    def slot(x: Any) -> Any:
+        return Slot(x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else x
+
+    for x in (*args, *kwargs.values()):
+        if not isinstance(x, int | float | str | None) and not (
+            torch.is_tensor(x) and tensors_of(x)
+        ):
+            return None
+    return tuple(map(slot, args)), {key: slot(x) for key, x in kwargs.items()}
 
 
 def watch(model: Any, run: Callable[[], Any], observe: Observer) -> None:
@@ -157,9 +213,10 @@ def watch(model: Any, run: Callable[[], Any], observe: Observer) -> None:
         name = names[module]
         stack[-1].has_children = True
         stack.append(Call(name, counts[name], module, stack[-1]))
+        stack[-1].arguments = _without_values(args, kwargs)
         counts[name] += 1
         found: dict[str, torch.Tensor] = {}
-        for key, argument in _named_arguments(module, args, kwargs).items():
+        for key, argument in named_arguments(module, args, kwargs).items():
             found |= tensors_of(argument, key)
         observe(stack[-1], "input", found)
 
@@ -171,9 +228,10 @@ def watch(model: Any, run: Callable[[], Any], observe: Observer) -> None:
     hooks: list[Any] = [enter, leave]
     if "torch._dynamo" in sys.modules:  # Otherwise nothing is compiled, and it is slow to import.
         hooks = [torch.compiler.disable(hook) for hook in hooks]
-    plain = [x for x in modules.values() if not isinstance(x, torch.jit.ScriptModule)]
-    with torch.inference_mode(False), torch.no_grad(), _undisturbed(plain):
-        for module in plain:
+    with undisturbed(model):
+        for module in _plain_modules(model):
+            if isinstance(module, nn.TransformerEncoder):
+                module.use_nested_tensor = False  # Its layers would show no dense tensors.
             if module in names:
                 module.register_forward_pre_hook(hooks[0], prepend=True, with_kwargs=True)
                 module.register_forward_hook(hooks[1])

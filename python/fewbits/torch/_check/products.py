@@ -1,13 +1,38 @@
-"""Records a mixture of experts as plain products, once its router's choices are known."""
+"""Records as plain products: experts, once the router has chosen, and layers under `emulate`."""
 
 import itertools
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from fewbits._recording.operation import Operation
 from fewbits._recording.recorder import Recorder
 from fewbits.torch._check.steps import ModelTape
+from fewbits.torch._products import convolution, recurrent
+from fewbits.torch._products.site import Site
+
+_MADE_OF_PRODUCTS = convolution.PRODUCTS | recurrent.PRODUCTS
+
+
+def _multiply(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if bias is None:
+        return x @ weight
+    return (torch.baddbmm if weight.dim() == 3 else torch.addmm)(bias, x, weight)
+
+
+class AsEmulated(TorchFunctionMode):
+    """Takes layers apart as `emulate` does, since its scales follow its own patches and steps."""
+
+    def __init__(self, tape: ModelTape) -> None:
+        super().__init__()
+        self._tape = tape
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        product = _MADE_OF_PRODUCTS.get(getattr(func, "__name__", ""))
+        if product is None or not self._tape.declarations.of(self._tape.call).with_weights:
+            return func(*args, **(kwargs or {}))
+        return product(*args, **(kwargs or {})).emulate(Site(_multiply, lambda _: False))
 
 
 class ModelRecorder(Recorder):
