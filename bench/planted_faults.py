@@ -1,10 +1,11 @@
 """Plant faults in real models, one at a time, and see where `fewbits.torch.check` places them.
 
-Each runs in an early and in a late layer. Usage: python bench/planted_faults.py [MODEL ...]
+Each runs in an early and in a late layer.
 """
 
+import argparse
 import copy
-import sys
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,10 @@ from jobs_models import SMOL, tokens_for
 import fewbits.torch
 
 Plant = Callable[[Any], object]
+WHISPER = "openai/whisper-tiny"
+TOKENS = 24
+# Of Whisper's encoder, which is two seconds of sound. The healthy runs take all 1500.
+POSITIONS = 100
 
 
 def scale(attention: Any) -> None:
@@ -70,8 +75,8 @@ def rope_base(attention: Any) -> None:
     attention.register_forward_pre_hook(change, with_kwargs=True)
 
 
-# For each model: its class, an early and a late layer, and the module of each fault in a layer.
-MODELS: dict[str, tuple[str, tuple[str, str], dict[Plant, str]]] = {
+# For each model: its class, its early and late layers, and the module of each fault in a layer.
+MODELS: dict[str, tuple[str, tuple[str, ...], dict[Plant, str]]] = {
     SMOL: (
         "AutoModelForCausalLM",
         ("model.layers.1", "model.layers.27"),
@@ -98,45 +103,100 @@ MODELS: dict[str, tuple[str, tuple[str, str], dict[Plant, str]]] = {
         dict.fromkeys([epsilon, lost_bias], "normalization")
         | dict.fromkeys([transposed, dropped_tail], "convolution"),
     ),
+    WHISPER: (
+        "AutoModelForSpeechSeq2Seq",
+        tuple(f"model.{side}.layers.{i}" for side in ("encoder", "decoder") for i in (0, 3)),
+        {scale: "self_attn", shifted_mask: "self_attn", epsilon: "final_layer_norm"}
+        | {lost_bias: "fc1", transposed: "self_attn.out_proj"}
+        | {dropped_tail: "fc2", quick_gelu: "activation_fn"},
+    ),
 }
 
 
-def effect(reference: Any, place: str, plant: Plant, inputs: Any) -> float:
-    """How far the fault moves its module's output in float32, as a relative root mean square."""
+def load(name: str, dtype: torch.dtype, positions: int | None = None, **options: Any) -> Any:
+    model = getattr(transformers, MODELS[name][0]).from_pretrained(name, dtype=dtype, **options)
+    if name == WHISPER and positions:
+        model.config.max_source_positions = positions
+        table = model.model.encoder.embed_positions
+        table.weight.data, table.num_embeddings = table.weight[:positions].clone(), positions
+    return model
+
+
+def inputs_for(name: str, reference: Any, dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    if reference.main_input_name == "pixel_values":
+        return {"pixel_values": torch.randn(1, 3, 64, 64, generator=generator).to(dtype)}
+    if name != WHISPER:
+        return {"input_ids": tokens_for(name, TOKENS)}
+    # A rising tone over some noise.
+    seconds = torch.arange(30 * 16000) / 16000
+    sound = torch.sin(1000 * seconds + 400 * seconds**2) / 4
+    sound += torch.randn(len(sound), generator=generator) / 100
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+    features = extractor(sound.numpy(), sampling_rate=16000, return_tensors="pt").input_features
+    features = features[..., : 2 * reference.config.max_source_positions].to(dtype)
+    return {"input_features": features, "decoder_input_ids": tokens_for(name, TOKENS)}
+
+
+def effect(reference: Any, place: str, plant: Plant, inputs: dict[str, torch.Tensor]) -> str:
+    """How far the fault moves its module's output in float32, by root mean squares."""
     faulty, outputs = copy.deepcopy(reference), []
     plant(faulty.get_submodule(place))
     for model in (reference, faulty):
         module = model.get_submodule(place)
         with module.register_forward_hook(lambda *call: outputs.append(call[2][0].clone())):
-            model(inputs.float() if inputs.is_floating_point() else inputs)
-    return float((outputs[1] - outputs[0]).norm() / outputs[0].norm())
+            model(**{key: x.float() if x.is_floating_point() else x for key, x in inputs.items()})
+    right, wrong = outputs
+    moved, rounding = (wrong - right).norm(), (right.bfloat16() - right).norm()
+    return f"{moved / right.norm():.4%}, or {moved / rounding:.2g} times its last rounding"
 
 
-def outcomes(name: str) -> Iterator[bool]:
-    kind, layers, faults = MODELS[name]
-    load = getattr(transformers, kind).from_pretrained
-    reference, healthy = load(name, dtype=torch.float32), load(name, dtype=torch.bfloat16)
-    if reference.main_input_name == "pixel_values":
-        inputs = torch.randn(1, 3, 64, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
-    else:
-        inputs = tokens_for(name, 24)
+def outcomes(name: str, only: str) -> Iterator[bool]:
+    _, layers, faults = MODELS[name]
+    reference, healthy = (load(name, x, POSITIONS) for x in (torch.float32, torch.bfloat16))
+    inputs = inputs_for(name, reference, torch.bfloat16)
     for layer in layers:
         for plant, part in faults.items():
-            model, place = copy.deepcopy(healthy), f"{layer}.{part}"
+            place = f"{layer}.{part}"
+            title = f"{name}, {plant.__name__} in {place}"
+            if only not in title:
+                continue
+            model = copy.deepcopy(healthy)
             plant(model.get_submodule(place))
-            found = fewbits.torch.check(model, reference, inputs).faults
-            is_right = [fault.stage for fault in found] == [place]
-            if is_right:
-                outcome = found[0].cause
-            else:
-                size = effect(reference, place, plant, inputs)
-                outcome = f"MISSED, and moves the output by {size:.4%}; found {found[:2]}"
-            print(f"{name}, {plant.__name__} in {place}: {outcome}", flush=True)
+            result = fewbits.torch.check(model, reference, kwargs=inputs)
+            is_right = [fault.stage for fault in result.faults] == [place]
+            outcome = result.faults[0].cause if is_right else f"MISSED; found {result.faults[:2]}"
+            is_probed = any("smaller values" in note for note in result.notes)
+            if is_probed or not is_right:
+                outcome += ", on smaller values" * is_probed
+                outcome += f"; it moves the output by {effect(reference, place, plant, inputs)}"
+            print(f"{title}: {outcome}", flush=True)
             yield is_right
 
 
+def healthy_outcomes(name: str, only: str) -> Iterator[bool]:
+    reference = load(name, torch.float32)
+    kinds = [None] if reference.main_input_name == "pixel_values" else ["sdpa", "eager"]
+    for dtype, attention in itertools.product((torch.bfloat16, torch.float16), kinds):
+        title = f"{name}, {dtype}, {attention or 'no'} attention"
+        if only in title:
+            model = load(name, dtype, attn_implementation=attention)
+            result = fewbits.torch.check(
+                model, reference, kwargs=inputs_for(name, reference, dtype)
+            )
+            print(f"{title}: {result.sentence}", flush=True)
+            yield result.verdict == "rounding" and result.coverage >= 0.99
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=[""], help="parts of their names")
+    parser.add_argument("--only", default="", help="just the runs whose line has this text")
+    parser.add_argument("--healthy", action="store_true", help="plant nothing")
+    options = parser.parse_args()
     torch.set_grad_enabled(False)
-    words = sys.argv[1:] or [""]
-    placed = [x for name in MODELS if any(word in name for word in words) for x in outcomes(name)]
-    print(f"{sum(placed)} of {len(placed)} faults are placed in their module, and in no other.")
+    runs = healthy_outcomes if options.healthy else outcomes
+    names = [name for name in MODELS if any(word in name for word in options.models)]
+    found = [x for name in names for x in runs(name, options.only)]
+    claim = "pass" if options.healthy else "faults are placed in their module, and in no other"
+    print(f"{sum(found)} of {len(found)} {claim}.")
