@@ -123,8 +123,9 @@ class TensorConverter {
 
   void cast(const Slab& slab, const NumberType& type) {
     const Tensor values = reader_.values(slab);
-    if (!type.chooses_scales()) reaches_.of_tensor.add(reach_of(values, type));
     const Quantized result = cast_values(values, slab, type);
+    // After the cast, which has brought the values into the cache while it worked.
+    if (!type.chooses_scales()) reaches_.of_tensor.add(reach_of(values, type));
     if (job_.as_real_values) return sink().append(result.dequantize());
     sink().append(result.codes());
 

@@ -138,6 +138,28 @@ struct MagnitudeKernels {
   }
 };
 
+/// The same for the codes of fp16 or bf16, which have the order of their magnitudes. Those above
+/// `last` do not count.
+std::size_t largest_half_kernel(std::span<const std::uint16_t> codes, Counted::Side side,
+                                std::int16_t last, std::int16_t& largest) {
+  const hn::ScalableTag<std::int16_t> d;
+  // A code that does not count ends up negative.
+  const auto flip = hn::Set(d, side == Counted::Side::below_zero ? INT16_MIN : 0);
+  const auto kept = hn::Set(d, side == Counted::Side::both ? INT16_MAX : -1);
+  const std::size_t whole = codes.size() - codes.size() % hn::Lanes(d);
+  auto most = hn::Zero(d);
+  for (std::size_t i = 0; i < whole; i += hn::Lanes(d)) {
+    const auto bits =
+        (hn::LoadU(d, reinterpret_cast<const std::int16_t*>(&codes[i])) ^ flip) & kept;
+    most = hn::Max(most, hn::IfThenZeroElse(bits > hn::Set(d, last), bits));
+  }
+  const hn::ScalableTag<std::int32_t> wide;
+  const auto pairs = hn::BitCast(wide, most);
+  const auto larger = hn::Max(hn::ShiftRight<16>(pairs), pairs & hn::Set(wide, 0xFFFF));
+  largest = static_cast<std::int16_t>(hn::GetLane(hn::MaxOfLanes(wide, larger)));
+  return whole;
+}
+
 }  // namespace fewbits::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif
@@ -176,21 +198,19 @@ double largest_in_range(const TensorView& values, std::size_t begin, std::size_t
   return largest;
 }
 
-/// The codes of fp16 and bf16 have the order of their magnitudes, so they need no decoding.
+/// For a plain array of fp16 or bf16, without decoding it.
 double largest_in_halves(const TensorView& values, std::size_t begin, std::size_t end,
                          Counted counted) {
   const Format& format = values.type.format;
-  // A code on the wrong side, or beyond the last that counts, ends up negative.
-  const std::uint16_t flip = counted.side == Counted::Side::below_zero ? 0x8000 : 0;
-  const std::uint16_t kept = counted.side == Counted::Side::both ? INT16_MAX : UINT16_MAX;
+  const std::span codes(reinterpret_cast<const std::uint16_t*>(values.data) + begin, end - begin);
   const auto last = static_cast<std::int16_t>(counted.finite_only ? format.max_code() : INT16_MAX);
-  std::int16_t largest = 0;
-  for (const std::uint16_t code :
-       std::span(reinterpret_cast<const std::uint16_t*>(values.data) + begin, end - begin)) {
-    const auto magnitude = static_cast<std::int16_t>((code ^ flip) & kept);
-    largest = std::max(largest, static_cast<std::int16_t>(magnitude | (magnitude > last ? -1 : 0)));
-  }
-  return decode_value(format, static_cast<std::uint32_t>(largest));
+  const auto kernel = FEWBITS_DISPATCH(
+      largest_half_kernel,
+      (&none_done<std::span<const std::uint16_t>, Counted::Side, std::int16_t, std::int16_t&>));
+  std::int16_t code = 0;
+  const std::size_t done = kernel(codes, counted.side, last, code);
+  return larger_magnitude<double>(decode_value(format, static_cast<std::uint32_t>(code)),
+                                  largest_in_range<float>(values, begin + done, end, counted), {});
 }
 
 template <class T>

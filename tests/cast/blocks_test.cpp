@@ -145,17 +145,21 @@ TEST(Blocks, RaggedRowsStayWithinTheirThread) {
 TEST(Magnitudes, OfHalvesAreThoseOfTheirValues) {
   using Side = Counted::Side;
   for (const Format format : {Format::fp16(), Format::bf16()}) {
-    std::vector<std::uint16_t> codes(100, 0x8001);
-    codes[3] = 0x4200;
-    codes[50] = 0xC400;
-    codes[98] = format.max_code() + 1;
-    const TensorView view(codes.data(), ElementType::coded(format), {codes.size()});
-    EXPECT_EQ(largest_magnitude(view, {}), INFINITY);
-    EXPECT_EQ(largest_magnitude(view, kFiniteValues), decode_value(format, 0x4400));
-    EXPECT_EQ(largest_magnitude(view, {true, Side::above_zero}), decode_value(format, 0x4200));
-    EXPECT_EQ(largest_magnitude(view, {false, Side::below_zero}), decode_value(format, 0x4400));
-    codes[99] = 0xFFFF;
-    EXPECT_TRUE(std::isnan(largest_magnitude(view, {})));
+    test::for_each_isa([&] {
+      std::vector<std::uint16_t> codes(100, 0x8001);
+      codes[3] = 0x4200;
+      codes[50] = 0xC400;
+      codes[60] = format.max_code() + 1;
+      const TensorView view(codes.data(), ElementType::coded(format), {codes.size()});
+      EXPECT_EQ(largest_magnitude(view, {}), INFINITY);
+      EXPECT_EQ(largest_magnitude(view, kFiniteValues), decode_value(format, 0x4400));
+      EXPECT_EQ(largest_magnitude(view, {true, Side::above_zero}), decode_value(format, 0x4200));
+      EXPECT_EQ(largest_magnitude(view, {false, Side::below_zero}), decode_value(format, 0x4400));
+      codes[99] = 0x4500;
+      EXPECT_EQ(largest_magnitude(view, kFiniteValues), decode_value(format, 0x4500));
+      codes[7] = 0xFFFF;
+      EXPECT_TRUE(std::isnan(largest_magnitude(view, {})));
+    });
   }
 }
 
