@@ -53,13 +53,12 @@ NumberType with_one_scale(const NumberType& type, const TensorView& values,
   return fixed;
 }
 
-/// `checked_type`, with a copy in `changed` only if there is something to change.
-const NumberType& checked(const NumberType& type, const BlockOptions& options,
-                          std::optional<NumberType>& changed) {
-  if (options.rounding || options.scale_rule) return changed.emplace(checked_type(type, options));
+/// `checked_type`, or nothing if that is `type` itself, since a copy shows in a short cast.
+std::optional<NumberType> checked_if_changed(const NumberType& type, const BlockOptions& options) {
+  if (options.rounding || options.scale_rule) return checked_type(type, options);
   require_castable(type);
   require_unrotated(type);
-  return type;
+  return std::nullopt;
 }
 
 /// A single number counts as one row of one element.
@@ -117,8 +116,8 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
   const DefaultFloatFlags flags;
   require_float_output(out);
   require_output_shape(out, values.shape);
-  std::optional<NumberType> changed;
-  const NumberType& target = checked(type, options, changed);
+  const std::optional<NumberType> changed = checked_if_changed(type, options);
+  const NumberType& target = changed ? *changed : type;
   if (target.has_one_scale()) return quantize(values, out, with_one_scale(target, values, whole));
   if (is_ggml_type(target)) return encode_with_chosen_scales(values, type, options).dequantize(out);
 
@@ -141,8 +140,8 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
 Quantized encode_with_chosen_scales(const TensorView& values, const NumberType& type,
                                     const BlockOptions& options, std::optional<Reach> whole) {
   const DefaultFloatFlags flags;
-  std::optional<NumberType> changed;
-  const NumberType& target = checked(type, options, changed);
+  const std::optional<NumberType> changed = checked_if_changed(type, options);
+  const NumberType& target = changed ? *changed : type;
   Scheme scheme = scheme_in(target, values.shape, options.axis);
   if (is_ggml_type(target)) {
     return encode_as_ggml(values, std::move(scheme),

@@ -164,11 +164,13 @@ Interval ErrorBounds::excess(double limit) const {
   Interval sum;
   for (std::size_t side = 0; side < histogram_->sides(); ++side) {
     Interval here = histogram_->beyond(limit, side).excess;
-    for (double point = limit; point < largest_ * (1 + step); point += point * step) {
+    double point = limit;
+    while (point < largest_ * (1 + step)) {
       const Interval next = histogram_->beyond(point + point * step, side).excess;
       sum.low += 2 * point * step * next.low;
       sum.high += 2 * point * step * here.high;
       here = next;
+      point += point * step;
     }
   }
   return widened({sum.low - slack_, sum.high + slack_}, in_floats_ ? 0 : length_ * 0x1p-24);

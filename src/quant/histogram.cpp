@@ -9,6 +9,7 @@
 #include "cast/definition.hpp"
 #include "cast/runs.hpp"
 #include "core/parallel.hpp"
+#include "tensor/layout.hpp"
 
 namespace fewbits::detail {
 namespace {
@@ -43,7 +44,8 @@ MagnitudeHistogram::MagnitudeHistogram(const ElementRange& range, const Layout& 
       // As many as 32 bits hold, and as a float converts to.
       place_bits_(std::min(30, 32 - static_cast<int>(std::bit_width(sides_ * bins_ >> bin_bits_)))),
       least_step_(knee_ * two_to_the(-place_bits_)),
-      rounding_(0x1p-53 * static_cast<double>(bins_ + range.count / kRunLength + kRunLength)),
+      rounding_(0x1p-53 *
+                static_cast<double>(bins_ + ceil_div(range.count, kRunLength) + kRunLength)),
       totals_(sides_ * bins_) {
   std::mutex mutex;
   bool is_first = true;

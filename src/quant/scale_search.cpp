@@ -243,7 +243,8 @@ float searched_scale(const ElementRange& range, const Format& format, const Sear
   Search search(range, format, bounds, start.largest);
   search.add_between(0, *start.fitting, 1);
   search.add_between(0, powers.best(), 1);
-  for (double high = 2.0 * *start.fitting; search.can_improve_below(high); high /= 2) {
+  for (int octave = 1; search.can_improve_below(*start.fitting * two_to_the(octave)); --octave) {
+    const double high = *start.fitting * two_to_the(octave);
     search.add_between(high / 2, high, steps);
   }
   search.refine(kRefined, 1.0 / steps);
