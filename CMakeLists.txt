@@ -54,8 +54,10 @@ endif()
 target_compile_definitions(fewbits_internal INTERFACE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
-# Readers and reports spend no time in their own code, and compile much faster like this.
+# Readers spend little time in their own code, and what handles only text spends none. They compile
+# much faster like this.
 set(fewbits_quick_compile $<$<CONFIG:Release>:-O1>)
+set(fewbits_text_compile $<$<CONFIG:Release>:-Og>)
 set(libraries fmt::fmt hwy::hwy TBB::tbb tomlplusplus::tomlplusplus ${fewbits_zip})
 
 add_library(fewbits STATIC)

@@ -4,7 +4,7 @@ list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 add_library(fewbits_cli STATIC ${sources})
 target_include_directories(fewbits_cli PUBLIC .)
 target_link_libraries(fewbits_cli PRIVATE fewbits fewbits_internal CLI11::CLI11)
-target_compile_options(fewbits_cli PRIVATE ${fewbits_quick_compile})
+target_compile_options(fewbits_cli PRIVATE ${fewbits_text_compile})
 fewbits_unite(fewbits_cli)
 
 if(FEWBITS_COMMAND)

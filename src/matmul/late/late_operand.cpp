@@ -21,7 +21,7 @@ namespace fewbits::detail {
 namespace {
 
 // With more rows the cast is a small part of the time, and a pass in vain would be a large one.
-constexpr std::size_t kMostRows = 32;
+constexpr std::size_t kMostLateRows = 32;
 
 // The bits of largest magnitudes: one for a tensor, or one for each column.
 using Magnitudes = std::vector<std::int32_t>;
@@ -224,7 +224,7 @@ bool multiply_casting_late(std::size_t rows, const Operand& b, const NumberType&
                            const std::function<void(const StoredOperand&)>& multiply) {
   const auto* values = std::get_if<TensorView>(&b);
   // The scalar definition casts first, so that tests can hold this to it.
-  if (values == nullptr || rows == 0 || rows > kMostRows || active_isa() == Isa::scalar ||
+  if (values == nullptr || rows == 0 || rows > kMostLateRows || active_isa() == Isa::scalar ||
       accumulator.kind == Accumulator::Kind::exact) {
     return false;
   }
