@@ -56,17 +56,22 @@ class Run:
     # By layer, product, operand and type.
     losses: dict[tuple[str, str, str, str], Losses] = dataclasses.field(default_factory=dict)
     history: History = dataclasses.field(default_factory=dict)
-    # Autograd numbers its nodes in the order in which it makes them.
+    # Autograd numbers the nodes of each thread in the order in which it makes them.
     first_node: int = dataclasses.field(default_factory=torch.autograd._get_sequence_nr)
+    thread: int = dataclasses.field(default_factory=threading.get_ident)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy of an emulated model is emulated too."""
-        vars(self).update(state, first_node=torch.autograd._get_sequence_nr())
+        vars(self).update(
+            state, first_node=torch.autograd._get_sequence_nr(), thread=threading.get_ident()
+        )
         live_runs.add(self)
 
     def refuse_earlier_checkpoint(self) -> None:
         """Raises within the backward of a Function that ran before this, and now recomputes."""
         node = torch._C._current_autograd_node()
+        if node is None and threading.get_ident() != self.thread:
+            self.first_node = 0  # That thread's numbers say nothing of what came first.
         if (
             isinstance(node, BackwardCFunction)
             and torch.is_grad_enabled()

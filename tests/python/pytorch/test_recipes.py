@@ -3,6 +3,7 @@
 import copy
 import json
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -518,3 +519,29 @@ def test_the_example_trains_with_each_recipe(fbt, require, request, tmp_path, mo
     printed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line]
     assert set(NAMES) < set(printed)
     assert (tmp_path / "loss.png").stat().st_size
+
+
+def test_a_step_in_another_thread_may_run_the_model_in_its_backward(torch, nn, fbt):
+    model = nn.Linear(32, 32)
+
+    class Implicit(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, y):
+            ctx.save_for_backward(x)
+            return y.clone()
+
+        @staticmethod
+        def backward(ctx, grad):
+            x = ctx.saved_tensors[0].detach().requires_grad_()
+            with torch.enable_grad():
+                return *torch.autograd.grad(model(x), x, grad), None
+
+    def step(x):
+        with torch.no_grad():
+            y = model(x)
+        return torch.autograd.grad(Implicit.apply(x, y).sum(), x)[0]
+
+    x = torch.randn(4, 32, requires_grad=True)
+    step(x)  # This thread's nodes now have higher numbers than a new thread's.
+    with fbt.emulate(model, operands="mxfp4"), ThreadPoolExecutor(1) as pool:
+        assert torch.equal(pool.submit(step, x).result(), step(x))
