@@ -201,17 +201,21 @@ Assessment assess(const Graph& graph, const Value& actual, const Memo& known) {
   Assessment declared = assess_as_is(graph, actual, known);
   if (declared.passed() || liberties_of(graph).empty()) return declared;
   Memo memo = declared.memo;
-  const Examined part = narrowed(declared.telling_part(memo));
-  LibertySearch search(graph, part, actual, memo);
-  Assessment found;
-  const auto holds_everywhere = [&](const Variant& variant, const Examined& /*tried*/) {
-    found = assess_variant(variant, declared);
-    return found.passed();
-  };
-  if (search.run(holds_everywhere)) return found;
-  // A fault is easier to name against the variant that the device uses.
-  const Variant* evident = search.evident();
-  return evident != nullptr ? assess_variant(*evident, declared) : declared;
+  const Examined telling = declared.telling_part(memo);
+  for (Examined part = narrowed(telling);; part = telling) {
+    LibertySearch search(graph, part, actual, memo);
+    std::optional<Assessment> found;
+    const auto holds_everywhere = [&](const Variant& variant, const Examined& /*tried*/) {
+      found = assess_variant(variant, declared);
+      return found->passed();
+    };
+    if (search.run(holds_everywhere) && found) return *found;
+    // What clears only these columns may need a liberty that shows only in the others.
+    if (found && part.actual.columns < telling.actual.columns) continue;
+    // A fault is easier to name against the variant that the device uses.
+    const Variant* evident = search.evident();
+    return evident != nullptr ? assess_variant(*evident, declared) : declared;
+  }
 }
 
 Examined assess_part(const Graph& graph, const Region& region, const Value& actual,

@@ -22,6 +22,10 @@ constexpr double kRowCap = 10;
 constexpr double kRowStake = 0.9;
 // An unlucky path of a running sum has up to this many times the deviation of a typical one.
 constexpr double kUnluckyPath = 1.5;
+// A wild pair makes every crossing that is within reach. If it has this share of the errors'
+// energy, a few crossings made them: those of single rows, with their random signs, would have next
+// to none.
+constexpr double kSharedCrossing = 0.25;
 constexpr std::size_t kTile = 16;
 constexpr std::size_t kRun = 64;
 
@@ -306,12 +310,31 @@ class Judge {
     return evidence * std::min(1.0, std::pow(independent / expected_.spread->whole, 2));
   }
 
+  /// A value that all rows use, such as a scale, moves them all when it crosses a boundary.
+  [[nodiscard]] bool follows_a_shared_crossing() const {
+    return std::ranges::any_of(expected_.crossings, [&](const Floats& crossing) {
+      double along = 0;
+      double length = 0;
+      double energy = 0;
+      for (std::size_t i = 0; i < actual_.size(); ++i) {
+        const double variance = expected_.noise[i].wide_variance();
+        const double error = actual_[i] - expected_.value[i];
+        if (!(variance > 0) || !std::isfinite(variance + error)) continue;
+        along += error * crossing[i] / variance;
+        length += double{crossing[i]} * crossing[i] / variance;
+        energy += error * error / variance;
+      }
+      return along * along > kSharedCrossing * length * energy;
+    });
+  }
+
   bool whole_passes() {
     Sums sums;
     for (const RowTally& row : rows_) sums += row.sums;
     if (!expected_.spread) return !significant(sums.whole, 1, true, true);
     if (is_too_loud(sums, expected_.spread->whole)) return false;
-    if (!expected_.crossings.empty() && significant(evidence_of_rows(), 1, true, false))
+    if (!expected_.crossings.empty() && significant(evidence_of_rows(), 1, true, false) &&
+        !follows_a_shared_crossing())
       return false;
     return expected_.deviations.empty() || std::abs(Directions(expected_, actual_, options_.ignored)
                                                         .along(expected_.value)

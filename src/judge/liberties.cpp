@@ -1,5 +1,6 @@
 #include "judge/liberties.hpp"
 
+#include <ranges>
 #include <set>
 
 #include "core/text.hpp"
@@ -130,6 +131,34 @@ void add_late_divisions(const Refs& nodes, Liberties& out) {
                  Liberty::Kind::both});
 }
 
+/// Two scores that lie alike between their neighbours get like errors on every shifted grid, and
+/// the softmax cancels those. A real boundary may still lie between them.
+void add_stored_scores(const Refs& nodes, Liberties& out) {
+  const auto stored_as = [](const Node& node) -> std::optional<Format> {
+    if (!node.is("product") || node.is_bound()) return std::nullopt;
+    for (const Format& format : {Format::bf16(), Format::fp16()}) {
+      if (node.digits == Precision::of(format)) return format;
+    }
+    return std::nullopt;
+  };
+  Refs scores;
+  std::set<const Node*> before_exp;
+  for (const Ref& node : nodes | std::views::reverse) {
+    if (!node->is("exp") && !before_exp.contains(node.get())) continue;
+    if (stored_as(*node)) scores.push_back(node);
+    if (node->is("product")) continue;
+    for (const Ref& input : node->inputs) before_exp.insert(input.get());
+  }
+  if (scores.empty()) return;
+  out.push_back({"the scores are rounded before the softmax", changing(scores, [=](Node& node) {
+                   if (const auto format = stored_as(node)) {
+                     node.compute = {};
+                     node.rounding = Cast{*format};
+                     node.duty = Duty::required;
+                   }
+                 })});
+}
+
 /// Each part of a split of k has roundings of its own, however short it is.
 void add_short_splits(const Refs& nodes, Liberties& out) {
   Refs sums;
@@ -178,7 +207,7 @@ std::vector<Liberty> liberties_of(const Graph& graph) {
                    rounding_early, Liberty::Kind::both});
   }
   for (const auto add : {add_casts, add_widenings, add_scale_rules, add_overflows,
-                         add_late_divisions, add_short_splits}) {
+                         add_late_divisions, add_stored_scores, add_short_splits}) {
     add(nodes, out);
   }
   // Shifted roundings never make two values equal, as real ones do.

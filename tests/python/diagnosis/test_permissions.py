@@ -129,3 +129,45 @@ def test_winograd_is_healthy():
     y = (a @ sums @ a.T).transpose(0, 1, 3, 2, 4).reshape(1, 8, 8, 8)
     conv = {"name": "y", "op": "conv2d", "inputs": ["x", "w"], "operands": "fp16", "output": "fp16"}
     assert_just_healthy(lambda y: diagnose([conv | {"actual": half(y)}], x=x, w=w), y)
+
+
+def test_two_liberties_that_show_in_different_columns():
+    a, b, bias = bf16(normal(32, 32)), normal(32, 1536), 4 * normal(1536)
+    # The early rounding shows in the first columns, and the unrounded operand only in the last.
+    a[:, 0], b[:, :1024] = 1, bf16(b[:, :1024])
+    b[0, :1024], bias[:1024], bias[1024:] = 32, -32, 0
+    stage = {"name": "y", "op": "matmul", "inputs": ["a", "b", "bias"], "operands": "tf32"}
+    stage |= {"output": "bf16", "actual": bf16(bf16(a @ b) + bias)}
+    result = fb.diagnose(
+        {"version": 1, "tensors": {"a": a, "b": b, "bias": bias}, "stage": [stage]}
+    )
+    assert result.verdict == "rounding", result.sentence
+
+
+@pytest.mark.parametrize("seed", [1114, 2998, 14662])
+def test_a_crossing_that_all_rows_share(torch, seed):
+    def scaled(x, c):
+        scale = c[0] * c[1] * c[2] * c[3] * c[4] + 1
+        return x * scale.to(torch.float8_e4m3fn).float()
+
+    torch.manual_seed(seed)
+    c, x = torch.randn(16).bfloat16(), torch.randn(16, 8)
+    assert not torch.equal(scaled(x, c), scaled(x, c.float()))
+    # One step of the scale is up to an eighth of it.
+    assert fb.check(scaled(x, c), scaled, x, c, must_see=0.5).verdict == "rounding"
+    assert fb.check(1.5 * scaled(x, c), scaled, x, c).verdict == "fault"
+
+
+def test_a_boundary_between_two_scores():
+    # Each query's scores are near 20 and 19, and 1/2048 of a step to either side of a boundary.
+    q = np.float32([[1, 1, 2**-14]] * 4)
+    k = np.float32([[20, 2**-4, 1], [19, 2**-4, -1]])
+    v = np.float32([[1, -3, 2, 0], [-3, 9, -5, 1]])
+    powers = np.exp(bf16(q @ k.T) - 20)
+    actual = bf16(bf16(powers / powers.sum(-1, keepdims=True)) @ v)
+    stage = {"name": "y", "op": "attention", "inputs": ["q", "k", "v"], "scale": 1, **BF16}
+    case = {"version": 1, "tensors": {"q": q, "k": k, "v": v}, "stage": [stage]}
+    for values, verdict in [(actual, "rounding"), (bf16(-actual), "fault")]:
+        stage["actual"] = values
+        result = fb.diagnose(case, must_see=1)
+        assert result.verdict == verdict, result.sentence
