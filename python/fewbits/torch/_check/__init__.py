@@ -74,6 +74,6 @@ def check(
         copies = stored_copies(reference, model)
         judge.run(reference, arguments, copies)
         figures = drifts(judge.findings, pairing, run)
-        probe_norms(judge, recording, pairing)
+        probes = probe_norms(judge, recording, pairing)
     notes = rounded_tables(reference, copies, judge.tape)
-    return summarised(recording, pairing, judge, figures, notes, must_see)
+    return summarised(recording, pairing, judge, probes, figures, notes, must_see)

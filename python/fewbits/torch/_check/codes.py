@@ -4,7 +4,6 @@ A projection gives its weight for the identity matrix. That stands in for the re
 as near to it as the declared type allows.
 """
 
-import contextlib
 import math
 
 import torch
@@ -12,8 +11,8 @@ from torch.nn.functional import one_hot
 
 from fewbits.torch._check.offers import Offer
 from fewbits.torch._check.pairing import Pairing
-from fewbits.torch._check.recording import Recording
-from fewbits.torch._check.watching import REFUSALS, Call, Spot, tensors_of, undisturbed
+from fewbits.torch._check.recording import Recording, is_same
+from fewbits.torch._check.watching import Call, Spot, alone, output_of, state_of
 from fewbits.torch._quantize import quantize
 
 # Against the errors of rounding to nearest, by root mean squares. Truncation doubles them.
@@ -22,6 +21,8 @@ _MOST_IN_A_LINE = 3
 # A factor on the weight may account for this share of its errors, as a clipped range does.
 _MOST_AS_FACTOR = 0.3
 _ROWS_AT_ONCE = 1024
+# The identity grows by this factor, at most this often, until its product outweighs the bias.
+_GROWTH, _MOST_GROWTHS = 4, 10
 
 
 def _is_quantised(rows: torch.Tensor, exact: torch.Tensor, kind: str) -> bool:
@@ -36,9 +37,69 @@ def _is_quantised(rows: torch.Tensor, exact: torch.Tensor, kind: str) -> bool:
     )
 
 
+class _Projection:
+    """One of the model's, which is run again."""
+
+    def __init__(self, call: Call, path: str, given: torch.Tensor, result: torch.Tensor) -> None:
+        self._call, self._path, self._given = call, path, given
+        self._epsilon = max(torch.finfo(x.dtype).eps for x in (given, result))
+        self._state: dict[str, torch.Tensor] = {}
+        self._needs_hooks = False
+        if any(x._forward_pre_hooks or x._forward_hooks for x in call.module.modules()):
+            try:
+                with alone(call.module):
+                    self._needs_hooks = not is_same(output_of(call, path, [given]).cpu(), result)
+            except Exception:
+                self._needs_hooks = True
+
+    def _outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        shaped = inputs.reshape(*[1] * (self._given.dim() - 2), *inputs.shape)
+        with alone(self._call.module, with_hooks=self._needs_hooks):
+            found = output_of(self._call, self._path, [shaped], state=self._state)
+        return found.cpu().float().reshape(len(inputs), -1)
+
+    def _read(self, size: float) -> tuple[torch.Tensor, torch.Tensor]:
+        """The transposed weight, and the bias, which cancels between the signs."""
+        depth = self._given.shape[-1]
+        weights = []
+        for places in torch.arange(depth).split(_ROWS_AT_ONCE):
+            up, down = (self._outputs(x * one_hot(places, depth)) for x in (size, -size))
+            weights.append((up - down) / (2 * size))
+        return torch.cat(weights), (up + down).mean(0) / 2
+
+    def weight(self) -> torch.Tensor:
+        """Outputs are rounded after the bias is added, which must not drown the weight."""
+        # Inputs of this size survive the module's own cast.
+        size = 2.0 ** (math.frexp(float(self._given.abs().max()))[1] - 1)
+        weight, bias = self._read(size)
+        # Where the bias can be taken out, that also serves inputs with a fixed scale.
+        leeway = self._epsilon * (bias.abs() + size * weight.abs().mean(0))
+        self._state = {
+            name: torch.zeros_like(x)
+            for name, x in state_of(self._call.module).items()
+            if x.shape == bias.shape and x.is_floating_point() and x.itemsize > 1 and x.any()
+            if ((x.cpu() - bias).abs() <= leeway).all()
+        }
+        if self._state:
+            weight, bias = self._read(size)
+        for _ in range(_MOST_GROWTHS):
+            products = size * weight.abs().mean(0)
+            # A column of zeros is pruned, unless all are.
+            if products.any() and (_GROWTH * bias.abs() <= products)[products > 0].all():
+                break
+            larger = self._read(size * _GROWTH)[0]
+            # Otherwise it has overflowed, or the module has clipped its inputs.
+            rounding = 2 * self._epsilon * (bias.abs() / size + weight.abs())
+            if not ((larger - weight).abs() <= rounding).all():
+                break
+            size, weight = size * _GROWTH, larger
+        return weight
+
+
 class Codes:
     def __init__(self, recording: Recording, pairing: Pairing) -> None:
         self.taken: dict[str, None] = {}  # The reference's modules whose weights have a stand-in.
+        self.unread: dict[str, None] = {}  # Those whose counterpart cannot run alone.
         self._recording = recording
         self._inputs = {
             spot[:2]: x for spot, x in recording.tensors.items() if spot.side == "input"
@@ -56,26 +117,16 @@ class Codes:
         inputs = [self._recording.calls[spot[:2]].slots() for spot in spots]
         if any([x.shape[-1:] for x in slots] != [rows.shape[1:]] for slots in inputs):
             return None
-        with contextlib.suppress(*REFUSALS):
-            ours = offer.arrange([self._weight_of(spot, rows.shape[1]) for spot in spots]).T
-            if ours.shape == rows.shape and _is_quantised(ours, rows.detach().float(), kind):
-                self.taken[call.name] = None
-                return ours
-        return None
+        try:
+            ours = offer.arrange([self._weight_of(spot) for spot in spots]).T
+        except Exception:  # A module may raise anything when it runs without its surroundings.
+            self.unread[call.name] = None
+            return None
+        if ours.shape != rows.shape or not _is_quantised(ours, rows.detach().float(), kind):
+            return None
+        self.taken[call.name] = None
+        return ours
 
-    def _weight_of(self, output: Spot, depth: int) -> torch.Tensor:
-        call = self._recording.calls[output[:2]]
-        # Inputs of this size survive the module's own cast, and a bias cancels between the signs.
-        given = self._inputs[output[:2]]
-        size = 2.0 ** (math.frexp(float(given.abs().max()))[1] - 1)
-
-        def outputs(inputs: torch.Tensor) -> torch.Tensor:
-            args, kwargs = call.arguments_with(
-                [inputs.reshape(*[1] * (given.dim() - 2), -1, depth)]
-            )
-            with undisturbed(call.module):
-                found = tensors_of(call.module(*args, **kwargs))[output.path]
-            return found.cpu().float().reshape(len(inputs), -1)
-
-        parts = (size * one_hot(x, depth) for x in torch.arange(depth).split(_ROWS_AT_ONCE))
-        return torch.cat([(outputs(x) - outputs(-x)) / (2 * size) for x in parts])
+    def _weight_of(self, output: Spot) -> torch.Tensor:
+        call, given = self._recording.calls[output[:2]], self._inputs[output[:2]]
+        return _Projection(call, output.path, given, self._recording.tensors[output]).weight()

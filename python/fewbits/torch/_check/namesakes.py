@@ -8,8 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import torch
 
 from fewbits.torch._check.recording import Recording
-from fewbits.torch._check.sketches import Sketch, Survey
+from fewbits.torch._check.sketches import Sketch, Survey, distance
 from fewbits.torch._check.watching import LAST_TOKEN, Side, Spot
+
+# Tensors that are farther apart than this say nothing by their values.
+_UNRELATED = 1
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
@@ -73,6 +76,18 @@ def _by_call(spots: Iterable[Spot]) -> dict[tuple[str, int, Side], list[Spot]]:
     return grouped
 
 
+def _nearest_first(
+    pairs: list[tuple[Spot, Spot]], recording: Recording, reference: Survey
+) -> list[tuple[Spot, Spot]]:
+    """Unrelated ones keep their order, since a faulty tensor needs its pair too."""
+    if len(pairs) < 2:
+        return pairs
+    sketches = {ours: Sketch.of(recording.tensors[ours]) for ours in {x for _, x in pairs}}
+    return sorted(
+        pairs, key=lambda x: min(distance(reference.computed[x[0]], sketches[x[1]]), _UNRELATED)
+    )
+
+
 def named_pairs(
     recording: Recording, reference: Survey, translated: dict[str, str]
 ) -> Iterator[tuple[Spot, Spot]]:
@@ -89,16 +104,40 @@ def named_pairs(
             candidates = list(theirs[other, number, side])
         else:
             continue
-        paths = {x.path for x in candidates}
-        # Outputs may come in another container. Several inputs under other names need their values.
-        may_be_renamed = side == "output" or len(spots) == len(candidates) == 1
-        for spot in sorted(spots, key=lambda x: x.path not in paths):
-            fitting = [
-                x
-                for x in candidates
-                if (x.path == spot.path or (may_be_renamed and spot.path not in paths))
-                and _fits(recording.tensors[spot], reference.computed[x])
+        fitting = [
+            (x, spot)
+            for spot in spots
+            for x in candidates
+            if _fits(recording.tensors[spot], reference.computed[x])
+        ]
+        # In other code, the same place in a result or the same argument may be something else.
+        is_other_code = (
+            other is not None
+            and name != ""
+            and not recording.is_dumped
+            and type(recording.calls[name, number].module)
+            is not type(reference.calls[other, number].module)
+        )
+        pairs = [(x, spot) for x, spot in fitting if x.path == spot.path]
+        if side == "output":  # They may come in another container.
+            paths = {x.path for x in candidates}
+            pairs += [
+                (x, spot)
+                for x, spot in fitting
+                if spot.path not in paths or (is_other_code and x.path != spot.path)
             ]
-            if fitting:
-                candidates.remove(fitting[0])
-                yield fitting[0], spot
+            if is_other_code or not paths & {x.path for x in spots}:
+                pairs = _nearest_first(pairs, recording, reference)
+        elif len(spots) == len(candidates) == 1:
+            pairs = fitting
+        elif is_other_code:
+            # One that takes more such tensors may add them first, so only their values can tell.
+            ours, others = Counter(x for x, _ in fitting), Counter(x for _, x in fitting)
+            pairs = [(x, spot) for x, spot in pairs if ours[x] <= others[spot]]
+            named = {x for x, _ in pairs}, {x for _, x in pairs}
+            rivals = [(x, y) for x, y in fitting if x in named[0] and y in named[1]]
+            pairs = _nearest_first(list(dict.fromkeys(pairs + rivals)), recording, reference)
+        while pairs:
+            first = pairs[0]
+            yield first
+            pairs = [x for x in pairs if x[0] != first[0] and x[1] != first[1]]

@@ -111,6 +111,7 @@ def page_of(result: "ModelDiagnosis") -> str:
     rows = result.checkpoints
     sections = [*(_charts(rows) if rows else ()), *_faults(result)]
     sections += _names("Not covered", result.unchecked)
+    sections += _names("These inputs may hide the epsilon", result.unprobed)
     head = "Module", "Tensor", "Verdict", "Error / noise", "Would show", "Drift", "By rounding"
     sections.append(
         _section("Modules in order", _table(head, ((x.verdict, _cells(x)) for x in rows)))

@@ -126,15 +126,23 @@ class Pairing:
         return True
 
     def _add_named(self) -> bool:
-        count = len(self.pairs)
+        has_added = False
         for theirs, ours in named_pairs(self._recording, self.forced, self.translated):
+            # A choice among several tensors may have been made while a fault still hid the values.
+            known = self.pairs.get(theirs)
+            if known and known.basis == "name" and known.offer.spot != ours:
+                sketch = self.forced.computed[theirs]
+                old, new = (distance(sketch, x.sketch) for x in (known.offer, self._offers[ours]))
+                if _CLEAR_LEAD * new < old:
+                    del self.pairs[theirs]
             lineages = self._recording.calls[ours[:2]], self.forced.calls[theirs[:2]]
             kinds = [[type(x.module) for x in call.lineage()[-2:]] for call in lineages]
             # In other code, the same name may stand for something else.
             is_settled = kinds[0] == kinds[1] or self._recording.is_dumped or theirs.module == ""
             is_stated = ours.module in self._stated and ours.side == "output"
-            self._add(theirs, Pair(self._offers[ours], "name", is_settled or is_stated))
-        return len(self.pairs) > count
+            pair = Pair(self._offers[ours], "name", is_settled or is_stated)
+            has_added |= self._add(theirs, pair)
+        return has_added
 
     def _open_spots(self, even_before_pairs: bool = False) -> dict[int, Spot]:
         """Where the reference first shows each tensor that no recorded one has replaced."""

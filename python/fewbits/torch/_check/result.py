@@ -46,6 +46,8 @@ class ModelDiagnosis:
     """The share of the reference's multiply-adds under a checkpoint that meets `must_see`."""
     unchecked: list[str]
     """The modules that no such checkpoint covers."""
+    unprobed: list[str]
+    """The norms that could not be run on small values, so these inputs may hide their epsilon."""
     checkpoints: list[Checkpoint]
     pairs: list[Paired]
     unpaired: list[str]

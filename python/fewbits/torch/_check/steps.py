@@ -18,7 +18,7 @@ from fewbits.torch._check.watching import Call
 from fewbits.torch._check.weights import Matrices
 from fewbits.torch._history import is_delayable, with_scale_for
 
-_ROOTS = frozenset({"layer-norm", "rsqrt", "sqrt", "pow"})
+_ROOTS = frozenset({"layer-norm", "rsqrt", "sqrt"})
 _MOVES = frozenset({"reshape", "transpose", "broadcast", "slice", "concat", "cast"})
 
 
@@ -40,6 +40,13 @@ def _multiply_adds(value: Value) -> int:
     if value.op in ("conv2d", "convolution"):
         return value.size * math.prod(value.inputs[1].shape[1:])
     return 0
+
+
+def _is_root(value: Value) -> bool:
+    if value.op != "pow":
+        return value.op in _ROOTS
+    exponent = value.inputs[1]
+    return exponent.op is None and exponent.size == 1 and abs(float(exponent.given)) == 0.5
 
 
 class ModelTape(Tape):
@@ -131,7 +138,9 @@ class ModelTape(Tape):
         )
         self.step_of[value] = step
         self.steps.append(step)
-        if value.op in _ROOTS and value.is_data:
+        # Of the roots of weights alone, only batch norm's has an epsilon.
+        is_root = value.is_data and _is_root(value)
+        if is_root and (hasattr(self.call.module, "running_var") or not self.is_weight(value)):
             self.norms[self.call.name, self.call.number] = self.call
         return value
 

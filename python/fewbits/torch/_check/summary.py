@@ -7,6 +7,7 @@ from torch import nn
 
 from fewbits._diagnosis import Diagnosis, Fault, Verdict
 from fewbits.torch._check.judging import Finding, Judge
+from fewbits.torch._check.norms import Probes
 from fewbits.torch._check.pairing import Pairing
 from fewbits.torch._check.recording import Recording
 from fewbits.torch._check.result import Checkpoint, ModelDiagnosis, Paired
@@ -31,12 +32,15 @@ def rounded_tables(
     return [note] if names else []
 
 
-def _notes(judge: Judge) -> list[str]:
+def _notes(judge: Judge, probes: Probes) -> list[str]:
     probed = [x.module for x in judge.findings if x.is_probed]
     texts = {
         "these inputs hide the epsilon of {}, which shows on smaller values": probed,
         "the weights of {} are the model's own, which are as near to the reference's as their "
         "declared type allows": list(judge.tape.codes.taken),
+        "the model's {} cannot run alone, so its weights have to follow the declared type's own "
+        "rule": list(judge.tape.codes.unread),
+        "the epsilon of {} follows the type, in the reference too": probes.following_type,
     }
     return [text.format(some_of(names)) for text, names in texts.items() if names]
 
@@ -98,6 +102,7 @@ def summarised(
     recording: Recording,
     pairing: Pairing,
     judge: Judge,
+    probes: Probes,
     drifts: list[tuple[float, float]],
     notes: list[str],
     must_see: float,
@@ -124,10 +129,11 @@ def summarised(
         list(faults.values()),
         coverage,
         unchecked,
+        [x for x in probes.unprobed if x not in unchecked],
         checkpoints,
         _pairs(pairing),
         list(dict.fromkeys(map(_name, unpaired))),
         details,
-        _notes(judge) + notes,
+        _notes(judge, probes) + notes,
         must_see,
     )

@@ -18,8 +18,6 @@ Side = Literal["input", "output"]
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 # How far tensors are looked for inside objects: a cache holds layers, which hold keys.
 OBJECT_DEPTH = 3
-# From a module that is called on its own, but needs its surroundings, such as autocast.
-REFUSALS = (RuntimeError, ValueError, IndexError, AssertionError)
 LAST_TOKEN = "[:, -1]"
 # A matrix of small integers with more elements than this is a weight.
 _LARGEST_COUNTER = 1 << 16
@@ -58,13 +56,19 @@ class Call:
         args, kwargs = self.arguments or ((), {})
         return [x for x in (*args, *kwargs.values()) if isinstance(x, Slot)]
 
-    def arguments_with(self, tensors: Iterable[torch.Tensor]) -> Arguments:
+    def arguments_with(
+        self, tensors: Iterable[torch.Tensor], dtype: torch.dtype | None = None
+    ) -> Arguments:
         """To call the module again, with other values in its slots."""
         args, kwargs = self.arguments or ((), {})
         remaining = iter(tensors)
 
         def filled(x: Any) -> Any:
-            return next(remaining).to(x.device, x.dtype, copy=True) if isinstance(x, Slot) else x
+            return (
+                next(remaining).to(x.device, dtype or x.dtype, copy=True)
+                if isinstance(x, Slot)
+                else x
+            )
 
         return tuple(map(filled, args)), {key: filled(x) for key, x in kwargs.items()}
 
@@ -153,7 +157,8 @@ def copied_for(model: Any, arguments: Arguments, *, widen: bool) -> Arguments:
 def _is_state(buffer: torch.Tensor) -> bool:
     """Not the codes of a quantised weight, which no call changes and a copy would double."""
     is_codes = buffer.dim() > 1 and (buffer.itemsize == 1 or buffer.dtype == torch.int32)
-    return _is_plain(buffer) and not (is_codes and buffer.numel() > _LARGEST_COUNTER)
+    is_dense = type(buffer) is torch.Tensor and _is_plain(buffer) and not buffer.is_nested
+    return is_dense and not (is_codes and buffer.numel() > _LARGEST_COUNTER)
 
 
 @contextlib.contextmanager
@@ -165,7 +170,9 @@ def undisturbed(model: Any) -> Iterator[None]:
         x for table in tables for x in table.values() if type(x) in (dict, OrderedDict, list)
     ]
     contents = [copy.copy(table) for table in tables]
-    buffers = [(x, x.clone()) for module in modules for x in module.buffers(False) if _is_state(x)]
+    held = (x for table in tables for x in (table.values() if isinstance(table, dict) else table))
+    state = {id(x): x for x in held if isinstance(x, torch.Tensor) and _is_state(x)}
+    buffers = [(x, x.detach().clone()) for x in state.values()]
     try:
         with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
             yield
@@ -174,8 +181,35 @@ def undisturbed(model: Any) -> Iterator[None]:
             table.clear()
             (table.update if isinstance(table, dict) else table.extend)(content)
         for buffer, values in buffers:
-            if not torch.equal(buffer, values):
+            if buffer.shape != values.shape:
+                buffer.data = values
+            elif not torch.equal(buffer, values):
                 buffer.data.copy_(values)
+
+
+@contextlib.contextmanager
+def alone(module: nn.Module, *, with_hooks: bool = False) -> Iterator[None]:
+    """For calls on values of our own, which are no business of the user's hooks."""
+    with undisturbed(module):
+        for each in () if with_hooks else _plain_modules(module):
+            each._forward_pre_hooks.clear()
+            each._forward_hooks.clear()
+        yield
+
+
+def output_of(
+    call: Call,
+    path: str,
+    inputs: Iterable[torch.Tensor],
+    *,
+    dtype: torch.dtype | None = None,
+    state: dict[str, torch.Tensor] | None = None,
+) -> torch.Tensor:
+    """Of this call with other inputs, and with `state` in place of those parameters and buffers."""
+    args, kwargs = call.arguments_with(inputs, dtype)
+    if state:
+        return tensors_of(torch.func.functional_call(call.module, state, args, kwargs))[path]
+    return tensors_of(call.module(*args, **kwargs))[path]
 
 
 def named_arguments(module: nn.Module, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -45,6 +45,8 @@ def _printable(text: str) -> str:
 
 def _gaps(result: "ModelDiagnosis") -> str:
     text = f"; not covered: {some_of(result.unchecked)}" if result.unchecked else ""
+    if result.unprobed:
+        text += f"; these inputs may hide the epsilon of {some_of(result.unprobed)}"
     if unjudged := sum(each.unjudged for each in result.checkpoints):
         text += "; not judged, for padding, a near tie or a legal overflow: "
         text += counted(unjudged, "element")
