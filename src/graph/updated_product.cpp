@@ -52,7 +52,9 @@ std::optional<Doubles> updated_product(const Doubles& sums, const Floats& earlie
   std::size_t total = 0;
   for (std::size_t row = 0; row < a.rows; ++row) {
     auto changes = changes_in({&earlier(row, 0), a.columns}, {&a(row, 0), a.columns});
-    if (!changes || (total += changes->size()) * kElementsPerChange > a.size()) return std::nullopt;
+    if (!changes) return std::nullopt;
+    total += changes->size();
+    if (total * kElementsPerChange > a.size()) return std::nullopt;
     rows.push_back(std::move(*changes));
   }
   const Doubles out = tabulate<double>(sums, [&](std::size_t i) { return sums[i]; });
