@@ -334,7 +334,8 @@ def test_one_wrong_element_is_seen_in_a_result_that_is_only_sampled(normal):
 
 
 LONG_CHECK = """
-import torch, fewbits as fb
+import signal, torch, fewbits as fb
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
 x = torch.ones(4096, 4096).bfloat16()
 def reference(y):
     for _ in range(200):
