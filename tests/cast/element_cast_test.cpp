@@ -100,7 +100,8 @@ TEST(Noise, TablesGiveTheChoicesOfTheFormula) {
       const double fraction = detail::position_of(plan.format, std::fabs(value)).fraction;
       const double chance = detail::shaped::chance_toward_zero(noise, fraction, fraction > 0);
       const std::uint32_t word = detail::draw(1, draws.size());
-      const double near = chance * 0x1p32 + static_cast<std::int32_t>(word) / (1 << word % 31);
+      const std::int32_t distance = static_cast<std::int32_t>(word) / (1 << word % 31);
+      const double near = chance * 0x1p32 + distance;
       draws.push_back(static_cast<std::uint32_t>(std::clamp(near, 0.0, 0x1p32 - 1)));
       expected.push_back(detail::encode_shaped(plan, noise, value, draws.back()));
     }
@@ -193,6 +194,7 @@ void expect_bytes_of_the_definition(const Format& format) {
     for (const Overflow policy : {Overflow::saturate, Overflow::ieee}) {
       const detail::CastPlan plan = detail::make_plan(format, Round::nearest_even, policy);
       std::vector<std::uint8_t> expected;
+      expected.reserve(values.size());
       for (const T value : values) {
         expected.push_back(
             detail::encode_value(plan, detail::scaled_down(value, static_cast<T>(scale))));
