@@ -7,6 +7,7 @@
 #include "diagnose/checkpoint.hpp"
 #include "diagnose/references.hpp"
 #include "diagnose/sentence.hpp"
+#include "graph/edit.hpp"
 #include "judge/sensitivity.hpp"
 #include "measure/error_figures.hpp"
 
