@@ -76,7 +76,8 @@ def jobs() -> Iterator[Job]:
     yield Job("Encode E4M3, 400 Mi elements", ten_times, 10 / 11)
     yield Job("Odd shape, product", odd_product, 0.85)
     yield Job("Odd shape, encode", partial(odd_cast, lambda x: fb.encode(x, "e4m3fn")), 0.85)
-    for name, fmt in (("MXFP4", "mxfp4"), ("NVFP4", "nvfp4"), ("INT4 groups", "int4,group=128")):
+    blocks = {"MXFP4": "mxfp4", "NVFP4": "nvfp4", "INT4 groups": "int4,group=128", "Q8_0": "q8_0"}
+    for name, fmt in blocks.items():
         yield Job(f"Odd shape, {name}", partial(odd_cast, partial(codes_in_blocks, fmt)), 0.85)
     rounded = partial(fb.quantize, fmt="mxfp4")
     yield Job("Odd shape, quantize to MXFP4", partial(odd_cast, rounded), 0.85)

@@ -1,6 +1,7 @@
 #include "cast/runs.hpp"
 
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "cast/caster.hpp"
@@ -23,18 +24,32 @@ void with_unsigned_type(std::size_t bytes, const Visit& visit) {
   }
 }
 
-/// Calls `visit(elements, done, length)` on plain pieces of a run, with the bits as they are.
-template <class Element, class Visit>
-void for_each_piece(const TensorView& view, std::size_t first, std::size_t count,
-                    const Visit& visit) {
-  if (is_dense(view)) return visit(reinterpret_cast<const Element*>(view.data) + first, 0, count);
-  alignas(64) std::array<Element, kRunLength> buffer;
-  for (std::size_t done = 0; done < count; done += kRunLength) {
-    const std::size_t length = std::min(kRunLength, count - done);
-    gather(view, first + done, length, buffer.data());
-    visit(buffer.data(), done, length);
+/// Goes through a run in plain pieces, with the bits as they are.
+class Pieces {
+ public:
+  Pieces(const TensorView& view, std::size_t first, std::size_t count)
+      : view_(view), first_(first), count_(count), dense_(is_dense(view)) {}
+
+  /// Moves on to the next piece, if there is one.
+  bool next() {
+    done += length;
+    length = dense_ ? count_ - done : std::min(kRunLength, count_ - done);
+    data = dense_ ? view_.data + first_ * view_.type.bytes : buffer_.data();
+    if (!dense_) gather(view_, first_ + done, length, buffer_.data());
+    return length > 0;
   }
-}
+
+  const std::byte* data = nullptr;
+  std::size_t done = 0;  ///< Elements before this piece.
+  std::size_t length = 0;
+
+ private:
+  const TensorView& view_;
+  std::size_t first_;
+  std::size_t count_;
+  bool dense_;
+  alignas(64) std::array<std::byte, kRunLength * sizeof(double)> buffer_;
+};
 
 template <class To, class From>
 To converted(From value) {
@@ -47,30 +62,62 @@ To converted(From value) {
 }
 
 template <class From, class To>
-void load_converted(const TensorView& view, std::size_t first, std::size_t count, To* out) {
-  for_each_piece<From>(view, first, count,
-                       [&](const From* elements, std::size_t done, std::size_t length) {
-                         std::transform(elements, elements + length, out + done,
-                                        [](From value) { return converted<To>(value); });
-                       });
+void convert(const Pieces& piece, To* out) {
+  const auto* elements = reinterpret_cast<const From*>(piece.data);
+  std::transform(elements, elements + piece.length, out + piece.done,
+                 [](From value) { return converted<To>(value); });
+}
+
+/// Signed integers keep their sign as far as To has more bits.
+template <class To>
+void convert_integers(const ElementType& type, const Pieces& piece, To* out) {
+  with_unsigned_type(type.bytes, [&]<class Bits>(Bits) {
+    if constexpr (std::is_floating_point_v<To> || sizeof(Bits) < sizeof(To)) {
+      if (type.kind == Kind::signed_integer) return convert<std::make_signed_t<Bits>>(piece, out);
+    }
+    convert<Bits>(piece, out);
+  });
 }
 
 template <class T>
 void load(const TensorView& view, std::size_t first, std::size_t count, T* out) {
+  using Other = std::conditional_t<std::is_same_v<T, float>, double, float>;
   const ElementType& type = view.type;
   if (type == ElementType::of<T>()) return gather(view, first, count, out);
-  if (type == ElementType::of<float>()) return load_converted<float>(view, first, count, out);
-  if (type == ElementType::of<double>()) return load_converted<double>(view, first, count, out);
-  with_unsigned_type(type.bytes, [&]<class Bits>(Bits) {
-    if (type.kind == Kind::unsigned_integer) return load_converted<Bits>(view, first, count, out);
-    if (type.kind == Kind::signed_integer) {
-      return load_converted<std::make_signed_t<Bits>>(view, first, count, out);
+  for (Pieces piece(view, first, count); piece.next();) {
+    if (type == ElementType::of<Other>()) {
+      convert<Other>(piece, out);
+    } else if (type.is_integer()) {
+      convert_integers(type, piece, out);
+    } else {
+      decode_codes(type.format, piece.data, piece.length, out + piece.done);
     }
-    for_each_piece<Bits>(view, first, count,
-                         [&](const Bits* codes, std::size_t done, std::size_t length) {
-                           decode_codes(type.format, codes, length, out + done);
-                         });
-  });
+  }
+}
+
+/// The bits that are set in any element.
+std::uint64_t bits_in_use(const TensorView& view) {
+  std::array<std::uint64_t, 8> seen{};
+  std::uint64_t all = 0;
+  for (Pieces piece(view, 0, view.size()); piece.next();) {
+    const std::byte* from = piece.data;
+    std::size_t left = piece.length * view.type.bytes;
+    for (; left >= sizeof(seen); left -= sizeof(seen)) {
+      for (std::uint64_t& bits : seen) {
+        std::uint64_t word = 0;
+        std::memcpy(&word, from, sizeof(word));
+        bits |= word;
+        from += sizeof(word);
+      }
+    }
+    for (std::size_t i = 0; i < left; ++i)
+      all |= std::to_integer<std::uint64_t>(from[i]) << i % 8 * 8;
+  }
+  for (const std::uint64_t word : seen) all |= word;
+  for (std::size_t bits = 32; bits >= 8 * view.type.bytes; bits /= 2) {
+    all = (all >> bits) | (all % (std::uint64_t{1} << bits));
+  }
+  return all;
 }
 
 template <class T>
@@ -118,14 +165,11 @@ template const double* read_run(const TensorView&, std::size_t, std::size_t, dou
 void load_low_bits(const TensorView& view, std::size_t first, std::size_t count, std::size_t bytes,
                    void* out) {
   if (view.type.bytes == bytes) return gather(view, first, count, out);
-  with_unsigned_type(view.type.bytes, [&]<class From>(From) {
-    with_unsigned_type(bytes, [&]<class To>(To) {
-      if (sizeof(From) < sizeof(To) && view.type.kind == Kind::signed_integer) {
-        return load_converted<std::make_signed_t<From>>(view, first, count, static_cast<To*>(out));
-      }
-      load_converted<From>(view, first, count, static_cast<To*>(out));
-    });
-  });
+  for (Pieces piece(view, first, count); piece.next();) {
+    if (bytes == 1) convert_integers(view.type, piece, static_cast<std::uint8_t*>(out));
+    if (bytes == 2) convert_integers(view.type, piece, static_cast<std::uint16_t*>(out));
+    if (bytes == 4) convert_integers(view.type, piece, static_cast<std::uint32_t*>(out));
+  }
 }
 
 void store_floats(const float* values, std::size_t first, std::size_t count,
@@ -142,18 +186,7 @@ std::optional<Found> find_wider_than(const TensorView& view, int bits) {
   const bool is_signed = view.type.kind == Kind::signed_integer;
   const int own_bits = 8 * static_cast<int>(view.type.bytes);
   const int allowed = std::min(bits, own_bits - (is_signed ? 1 : 0));
-  if (allowed == own_bits) return std::nullopt;
-
-  std::uint64_t seen = 0;
-  with_unsigned_type(view.type.bytes, [&]<class Bits>(Bits) {
-    for_each_piece<Bits>(view, 0, view.size(),
-                         [&](const Bits* elements, std::size_t /*done*/, std::size_t length) {
-                           Bits any = 0;
-                           for (std::size_t i = 0; i < length; ++i) any |= elements[i];
-                           seen |= any;
-                         });
-  });
-  if (seen >> allowed == 0) return std::nullopt;
+  if (allowed == own_bits || bits_in_use(view) >> allowed == 0) return std::nullopt;
   TensorView integers = view;
   if (!is_signed) integers.type = {Kind::unsigned_integer, view.type.bytes};
   return find_first(integers, [&](double value) { return value < 0 || value >= two_to_the(bits); });

@@ -27,7 +27,7 @@ struct alignas(64) Span : std::array<T, kSpan + BlockRows::kOverreach> {};
 
 /// Turns one number per block into one per element.
 template <class T>
-void spread_over_blocks(const T* numbers, const BlockRows& rows, T* out) {
+[[gnu::noinline]] void spread_over_blocks(const T* numbers, const BlockRows& rows, T* out) {
   // A fixed length becomes a few vector stores.
   constexpr std::size_t kPiece = BlockRows::kBlockMultiple;
   rows.for_each_block([&](std::size_t block, std::size_t first, std::size_t count) {
@@ -40,7 +40,8 @@ void spread_over_blocks(const T* numbers, const BlockRows& rows, T* out) {
 
 /// Turns one number per block into one per element of rows that are `width` long.
 template <class T>
-void spread_over_rows(T* numbers, std::size_t across, std::size_t width, std::size_t count) {
+[[gnu::noinline]] void spread_over_rows(T* numbers, std::size_t across, std::size_t width,
+                                        std::size_t count) {
   for (std::size_t block = ceil_div(width, across); across > 1 && block-- > 0;) {
     const std::size_t first = block * across;
     std::fill_n(numbers + first, std::min(across, width - first), T{numbers[block]});
@@ -56,7 +57,14 @@ bool encodes_whole_blocks(const BlockCast& cast) {
   const bool simple =
       cast.format.is_floating() ? cast.rule.is_coded() : cast.format.code_bytes() == 1;
   return std::is_same_v<T, float> && simple && is_nearest_even(cast.caster.plan()) &&
-         !cast.has_zero_points && !cast.passes_over_specials;
+         !cast.passes_over_specials;
+}
+
+/// Whether one step takes values to real ones, since their divisor is also their only scale.
+template <class T>
+bool needs_no_codes(const BlockCast& cast, const BlockOutput& out) {
+  return out.real != nullptr && out.real->type == ElementType::of<T>() && is_dense(*out.real) &&
+         cast.format.is_floating() && !cast.rule.is_nvfp4();
 }
 
 /// One thread's buffers and steps. T is the precision of the cast.
@@ -64,7 +72,7 @@ template <class T>
 class Worker {
  public:
   Worker(const BlockCast& cast, const TensorView& values, const BlockOutput& out)
-      : cast_(cast), values_(values), out_(out) {
+      : cast_(cast), values_(values), out_(out), needs_no_codes_(needs_no_codes<T>(cast, out)) {
     if (cast.has_zero_points) to_codes_.emplace(cast.format);
   }
 
@@ -81,10 +89,20 @@ class Worker {
     for_each_side(
         [&](Counted counted, T* maxima) { block_magnitudes(run, rows, counted, maxima); });
     choose_scales(first_block, rows.blocks());
+    if (needs_no_codes_ && !any_void_) {
+      spread_over_blocks(divisors_.data(), rows, maxima_.data());
+      T* real = reinterpret_cast<T*>(out_.real->data) + first;
+      held_ = cast_.caster.quantize(run, count, real, first, maxima_.data()) && held_;
+      return;
+    }
+    decode_scales(rows.blocks());
 
     auto* codes = static_cast<std::uint8_t*>(place_for_codes(first));
-    if (cast_.has_zero_points) spread_over_blocks(zeros_.data(), rows, spread_zeros_.data());
-    if (encodes_whole_blocks<T>(cast_)) {
+    const bool whole_blocks = encodes_whole_blocks<T>(cast_);
+    if (cast_.has_zero_points && (!whole_blocks || out_.real != nullptr)) {
+      spread_over_blocks(zeros_.data(), rows, spread_zeros_.data());
+    }
+    if (whole_blocks) {
       const bool direct = in_place || out_.real != nullptr;
       encode_nearest(run, rows, direct ? codes : bytes_.data());
       if (!direct) std::copy_n(bytes_.data(), count, codes);
@@ -128,6 +146,7 @@ class Worker {
       }
     });
     choose_scales(first_block, blocks);
+    decode_scales(blocks);
     spread_over_rows(divisors_.data(), across, width, step * width);
     if (cast_.has_zero_points) spread_over_rows(zeros_.data(), across, width, step * width);
     if (out_.real != nullptr) spread_over_rows(scales_.data(), across, width, step * width);
@@ -152,13 +171,18 @@ class Worker {
     find({finite_only, Counted::Side::below_zero}, below_.data());
   }
 
-  /// From the maxima: sets `divisors_`, `zeros_`, and either `scales_` or the output's levels.
-  void choose_scales(std::size_t first_block, std::size_t count) {
+  /// From the maxima: sets `divisors_`, `zeros_`, and the output's levels if it has any.
+  [[gnu::noinline]] void choose_scales(std::size_t first_block, std::size_t count) {
     if (!cast_.rule.is_coded()) return choose_float_scales(first_block, count);
     auto* codes = out_.real != nullptr ? bytes_.data()
                                        : reinterpret_cast<std::uint8_t*>(out_.scales) + first_block;
     any_void_ = choose_block_scales(cast_.rule, maxima_.data(), count, codes, divisors_.data());
-    if (out_.real != nullptr) decode_codes(cast_.rule.format, codes, count, scales_.data());
+  }
+
+  /// Sets `scales_` where they were chosen as codes, if they are needed.
+  void decode_scales(std::size_t count) {
+    if (out_.real == nullptr || !cast_.rule.is_coded()) return;
+    decode_codes(cast_.rule.format, bytes_.data(), count, scales_.data());
   }
 
   void choose_float_scales(std::size_t first_block, std::size_t count) {
@@ -183,14 +207,14 @@ class Worker {
 
   void encode_nearest(const T* run, const BlockRows& rows, std::uint8_t* codes) const {
     if constexpr (std::is_same_v<T, float>) {
-      encode_blocks(cast_.caster.plan(), cast_.rule, run, rows, divisors_.data(), codes,
-                    run + rows.size());
+      encode_blocks(cast_.format, cast_.rule, run, rows, divisors_.data(),
+                    cast_.has_zero_points ? zeros_.data() : nullptr, codes);
     }
   }
 
   /// With a divisor and a zero for each element.
-  void encode(const T* run, std::size_t first, std::size_t count, const T* divisors,
-              const float* zeros, void* codes) {
+  [[gnu::noinline]] void encode(const T* run, std::size_t first, std::size_t count,
+                                const T* divisors, const float* zeros, void* codes) {
     bool held = true;
     if (to_codes_) {
       held = cast_.caster.round(run, count, work_.data(), first, divisors);
@@ -240,6 +264,7 @@ class Worker {
   const BlockCast& cast_;
   const TensorView& values_;
   const BlockOutput& out_;
+  bool needs_no_codes_;
   std::optional<Caster> to_codes_;  ///< With zero points, from whole numbers.
   bool any_void_ = false;
   bool held_ = true;

@@ -31,6 +31,23 @@ constexpr std::size_t kGgmlBlock = 32;
 constexpr std::size_t kGgmlGroup = 8 * kGgmlBlock;
 constexpr std::size_t kGgmlRun = 2 * kRunLength;
 
+/// Blocks that follow each other, but for the last, which may lie in a padded copy.
+struct GgmlRun {
+  std::size_t blocks;
+  const float* values;
+  std::uint8_t* codes;
+  float* scales;
+  const float* last_values = values + (blocks - 1) * kGgmlBlock;
+  std::uint8_t* last_codes = codes + (blocks - 1) * kGgmlBlock;
+
+  [[nodiscard]] const float* values_of(std::size_t block) const {
+    return block + 1 < blocks ? values + block * kGgmlBlock : last_values;
+  }
+  [[nodiscard]] std::uint8_t* codes_of(std::size_t block) const {
+    return block + 1 < blocks ? codes + block * kGgmlBlock : last_codes;
+  }
+};
+
 /// The definition. Returns the scale, which is rounded to fp16 only after the codes are chosen.
 [[gnu::noinline]] float encode_ggml_block(bool is_q4, const float* values, std::uint8_t* codes) {
   float extreme = 0;  // The first of the largest magnitude.
@@ -57,7 +74,7 @@ constexpr std::size_t kGgmlRun = 2 * kRunLength;
 #endif
 
 #if FEWBITS_VECTOR_TARGET
-#include "core/highway-inl.hpp"
+#include "quant/lane_maxima-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
@@ -101,48 +118,34 @@ struct Extremes {
   hn::Vec<CappedUnsigned> below;
 };
 
-/// Halves the lanes of each block in two vectors, to give one with `Blocks` blocks. Only the last
-/// step crosses 128-bit lanes.
-template <std::size_t Blocks, class V>
-HWY_INLINE V folded(V a, V b) {
-  const hn::DFromV<V> d;
-  if constexpr (Blocks == 8) {
-    return hn::Max(hn::ConcatLowerLower(d, b, a), hn::ConcatUpperUpper(d, b, a));
-  } else {
-    const hn::Repartition<hwy::UnsignedFromSize<2 * Blocks>, decltype(d)> units;
-    const auto first = hn::BitCast(units, a);
-    const auto second = hn::BitCast(units, b);
-    return hn::Max(hn::BitCast(d, hn::InterleaveLower(units, first, second)),
-                   hn::BitCast(d, hn::InterleaveUpper(units, first, second)));
-  }
-}
-
-/// Those of block i are the largest in lanes i, i + Blocks, and so on.
+/// As `folded_maxima` has them. The last block lies at `last`.
 template <std::size_t Blocks>
-HWY_INLINE Extremes extremes_of(const float* values) {
+HWY_INLINE Extremes extremes_of(const float* values, const float* last) {
   if constexpr (Blocks == 1) {
     fetch_next_run(values);
-    const auto first = hn::LoadU(Capped{}, values);
+    const auto first = hn::LoadU(Capped{}, last);
     Extremes found{hn::BitCast(CappedSigned{}, first), hn::BitCast(CappedUnsigned{}, first)};
     HWY_UNROLL(8)
     for (std::size_t i = kAtOnce; i < kGgmlBlock; i += kAtOnce) {
-      const auto x = hn::LoadU(Capped{}, values + i);
+      const auto x = hn::LoadU(Capped{}, last + i);
       found = {hn::Max(found.above, hn::BitCast(CappedSigned{}, x)),
                hn::Max(found.below, hn::BitCast(CappedUnsigned{}, x))};
     }
     return found;
   } else {
-    const Extremes a = extremes_of<Blocks / 2>(values);
-    const Extremes b = extremes_of<Blocks / 2>(values + Blocks / 2 * kGgmlBlock);
-    return {folded<Blocks>(a.above, b.above), folded<Blocks>(a.below, b.below)};
+    const float* middle = values + Blocks / 2 * kGgmlBlock;
+    const Extremes a = extremes_of<Blocks / 2>(values, middle - kGgmlBlock);
+    const Extremes b = extremes_of<Blocks / 2>(middle, last);
+    return {folded_maxima<Blocks>(a.above, b.above), folded_maxima<Blocks>(a.below, b.below)};
   }
 }
 
 /// Of `kAtOnce` blocks. The inverse is 0 for the rare block that is left to the definition.
 template <bool IsQ4>
-HWY_INLINE void choose_scales(const float* values, float* scales, float* inverses) {
+HWY_INLINE void choose_scales(const float* values, const float* last, float* scales,
+                              float* inverses) {
   const Capped d;
-  const Extremes found = extremes_of<kAtOnce>(values);
+  const Extremes found = extremes_of<kAtOnce>(values, last);
   // Negative where the block has no value on that side.
   const auto above = found.above;
   const auto below = hn::BitCast(CappedSigned{}, found.below) ^ hn::Set(CappedSigned{}, INT32_MIN);
@@ -173,27 +176,33 @@ HWY_INLINE void encode_block(const float* values, float inverse, std::uint8_t* c
 }
 
 template <bool IsQ4>
-void encode_run(const float* values, std::size_t blocks, std::uint8_t* codes, float* scales) {
-  std::array<float, kGgmlRun / kGgmlBlock> inverses{};
-  for (std::size_t done = 0; blocks >= kAtOnce && done < blocks; done += kAtOnce) {
-    const std::size_t i = std::min(done, blocks - kAtOnce);  // The last group may overlap.
-    choose_scales<IsQ4>(values + i * kGgmlBlock, scales + i, &inverses[i]);
+void encode_run(const GgmlRun& run) {
+  std::array<float, kGgmlRun / kGgmlBlock> inverses;
+  std::fill_n(inverses.data(), kAtOnce, 0);  // For too few blocks to fill a vector.
+  for (std::size_t done = 0; run.blocks >= kAtOnce && done < run.blocks; done += kAtOnce) {
+    const std::size_t i = std::min(done, run.blocks - kAtOnce);  // The last group may overlap.
+    choose_scales<IsQ4>(run.values + i * kGgmlBlock, run.values_of(i + kAtOnce - 1), run.scales + i,
+                        &inverses[i]);
   }
-  for (std::size_t i = 0; i < blocks; ++i, values += kGgmlBlock, codes += kGgmlBlock) {
-    fetch_next_run(values + kGgmlBlock / 2);
-    if (HWY_LIKELY(std::bit_cast<std::uint32_t>(inverses[i]) != 0)) {
-      encode_block<IsQ4>(values, inverses[i], codes);
-    } else {
-      scales[i] = encode_ggml_block(IsQ4, values, codes);
-    }
-  }
+  const auto encode = [&](std::size_t i, std::size_t end, const float* values, std::uint8_t* codes)
+                          HWY_ATTR {
+                            for (; i < end; ++i, values += kGgmlBlock, codes += kGgmlBlock) {
+                              fetch_next_run(values + kGgmlBlock / 2);
+                              if (HWY_LIKELY(std::bit_cast<std::uint32_t>(inverses[i]) != 0)) {
+                                encode_block<IsQ4>(values, inverses[i], codes);
+                              } else {
+                                run.scales[i] = encode_ggml_block(IsQ4, values, codes);
+                              }
+                            }
+                          };
+  encode(0, run.blocks - 1, run.values, run.codes);
+  encode(run.blocks - 1, run.blocks, run.last_values, run.last_codes);
 }
 
 }  // namespace
 
-void ggml_run_kernel(bool is_q4, const float* values, std::size_t blocks, std::uint8_t* codes,
-                     float* scales) {
-  (is_q4 ? &encode_run<true> : &encode_run<false>)(values, blocks, codes, scales);
+void ggml_run_kernel(bool is_q4, const GgmlRun& run) {
+  (is_q4 ? &encode_run<true> : &encode_run<false>)(run);
 }
 
 }  // namespace fewbits::detail::HWY_NAMESPACE
@@ -204,24 +213,35 @@ HWY_AFTER_NAMESPACE();
 namespace fewbits::detail {
 namespace {
 
-void ggml_run_definition(bool is_q4, const float* values, std::size_t blocks, std::uint8_t* codes,
-                         float* scales) {
-  for (std::size_t i = 0; i < blocks; ++i) {
-    scales[i] = encode_ggml_block(is_q4, values + i * kGgmlBlock, codes + i * kGgmlBlock);
+void ggml_run_definition(bool is_q4, const GgmlRun& run) {
+  for (std::size_t i = 0; i < run.blocks; ++i) {
+    run.scales[i] = encode_ggml_block(is_q4, run.values_of(i), run.codes_of(i));
   }
 }
 
-/// Rows whose last block is short, by way of a copy with whole blocks.
+/// Rows whose last block is short, by way of a copy with whole blocks. Of a row that fills a group,
+/// only that block is copied.
 void encode_padded(decltype(&ggml_run_definition) encode, bool is_q4, const float* values,
                    std::size_t rows, std::size_t length, std::uint8_t* codes, float* scales) {
   alignas(64) std::array<float, kGgmlRun> padded;
   alignas(64) std::array<std::uint8_t, kGgmlRun> padded_codes;
   const std::size_t pitch = round_up(length, kGgmlBlock);
+  if (pitch >= kGgmlGroup) {
+    const std::size_t head = pitch - kGgmlBlock;
+    std::fill_n(padded.data(), kGgmlBlock, 0);
+    for (std::size_t row = 0; row < rows; ++row, values += length, codes += length) {
+      std::copy(values + head, values + length, padded.data());
+      encode(is_q4, {pitch / kGgmlBlock, values, codes, scales + row * pitch / kGgmlBlock,
+                     padded.data(), padded_codes.data()});
+      std::copy_n(padded_codes.data(), length - head, codes + head);
+    }
+    return;
+  }
   for (std::size_t row = 0; row < rows; ++row) {
     std::fill_n(&padded[(row + 1) * pitch - kGgmlBlock], kGgmlBlock, 0);
     std::copy_n(values + row * length, length, &padded[row * pitch]);
   }
-  encode(is_q4, padded.data(), rows * pitch / kGgmlBlock, padded_codes.data(), scales);
+  encode(is_q4, {rows * pitch / kGgmlBlock, padded.data(), padded_codes.data(), scales});
   for (std::size_t row = 0; row < rows; ++row) {
     std::copy_n(&padded_codes[row * pitch], length, codes + row * length);
   }
@@ -243,7 +263,8 @@ void encode_ggml_rows(const TensorView& values, bool is_q4, const Tensor& codes,
   const std::size_t tasks = ceil_div(size / length, most_rows) * parts;
   parallel_for(tasks, kTaskElements / kGgmlRun, [&](std::size_t begin, std::size_t end) {
     alignas(64) std::array<float, kGgmlRun> buffer;
-    std::array<float, kGgmlRun / kGgmlBlock> wide;
+    std::array<float, kGgmlRun / kGgmlBlock> wide{};
+    std::array<std::uint16_t, wide.size()> halves;
     for (std::size_t i = begin; i < end; ++i) {
       const std::size_t top = i / parts * most_rows;
       const std::size_t rows = std::min(most_rows, size / length - top);
@@ -255,21 +276,14 @@ void encode_ggml_rows(const TensorView& values, bool is_q4, const Tensor& codes,
       const float* run = read_run(values, first, rows * count, buffer.data());
       auto* out = reinterpret_cast<std::uint8_t*>(codes.data) + first;
       if (pitch == count) {
-        encode(is_q4, run, blocks, out, wide.data());
-      } else if (pitch < 2 * kGgmlGroup) {
-        encode_padded(encode, is_q4, run, rows, count, out, wide.data());
+        encode(is_q4, {blocks, run, out, wide.data()});
       } else {
-        // Only the end of a long row needs padding.
-        const std::size_t head = pitch - kGgmlGroup;
-        for (std::size_t row = 0; row < rows; ++row, run += count, out += count) {
-          float* row_scales = &wide[row * pitch / kGgmlBlock];
-          encode(is_q4, run, head / kGgmlBlock, out, row_scales);
-          encode_padded(encode, is_q4, run + head, 1, count - head, out + head,
-                        row_scales + head / kGgmlBlock);
-        }
+        encode_padded(encode, is_q4, run, rows, count, out, wide.data());
       }
       const std::size_t block = top * blocks_in_row + column / kGgmlBlock;
-      to_half.encode(wide.data(), blocks, scales.data + block * scales.type.bytes);
+      // All of them, since whole groups are quicker than the tail of one.
+      to_half.encode(wide.data(), wide.size(), halves.data());
+      std::copy_n(halves.data(), blocks, reinterpret_cast<std::uint16_t*>(scales.data) + block);
     }
   });
 }

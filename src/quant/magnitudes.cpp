@@ -22,6 +22,7 @@
 
 #if FEWBITS_VECTOR_TARGET
 #include "cast/lanes/lane_decoder-inl.hpp"
+#include "quant/lane_maxima-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
@@ -32,6 +33,8 @@ struct MagnitudeKernels {
   using D = hn::ScalableTag<T>;
   using L = LaneBits<D>;
   using Bits = typename L::Bits;
+  using DI = typename L::DI;
+  using DU = typename L::DU;
   static constexpr std::size_t kLanes = hn::MaxLanes(D{});
 
   struct Every {
@@ -39,25 +42,21 @@ struct MagnitudeKernels {
       return L::bits_of(hn::Abs(hn::LoadU(D{}, values)));
     }
   };
-  /// A value on the wrong side ends up with its top bit set, and so above the limit.
+  /// Gives a magnitude's bits plus `zero`. Those that do not count wrap around, to less than
+  /// `zero`.
   struct Some {
     HWY_INLINE explicit Some(Counted counted)
-        : flip(counted.side == Counted::Side::below_zero ? L::sign_mask() : L::word(0)),
-          drop(counted.side == Counted::Side::both ? L::sign_mask() : L::word(0)),
-          limit(counted.finite_only ? L::infinity() : L::sign_mask()) {}
+        : kept(counted.side == Counted::Side::both ? hn::Not(L::sign_mask()) : L::word(-1)),
+          zero(counted.finite_only ? L::sign_mask() - L::infinity() : L::word(0)),
+          added(counted.side == Counted::Side::below_zero ? zero + L::sign_mask() : zero) {}
     HWY_INLINE Bits operator()(const T* values) const {
-      const Bits bits = hn::AndNot(drop, L::bits_of(hn::LoadU(D{}, values)) ^ flip);
-      return hn::IfThenElseZero(bits < limit, bits);
+      return (L::bits_of(hn::LoadU(D{}, values)) & kept) + added;
     }
-    Bits flip;
-    Bits drop;
-    Bits limit;
+    [[nodiscard]] HWY_INLINE Bits magnitude(Bits bits) const { return L::max(bits, zero) - zero; }
+    Bits kept;
+    Bits zero;
+    Bits added;
   };
-
-  static HWY_INLINE T largest_lane(Bits bits) {
-    const typename L::DI di;
-    return std::bit_cast<T>(hn::GetLane(hn::MaxOfLanes(di, hn::BitCast(di, bits))));
-  }
 
   static std::size_t of_run(const T* values, std::size_t count, Counted counted, T& largest) {
     const Some load(counted);
@@ -68,7 +67,8 @@ struct MagnitudeKernels {
       even = L::max(even, load(values + i));
       odd = L::max(odd, load(values + i + kLanes));
     }
-    largest = largest_lane(L::max(even, odd));
+    const auto most = hn::BitCast(DI{}, load.magnitude(L::max(even, odd)));
+    largest = std::bit_cast<T>(hn::GetLane(hn::MaxOfLanes(DI{}, most)));
     return whole;
   }
 
@@ -76,7 +76,8 @@ struct MagnitudeKernels {
     const Some load(counted);
     const std::size_t whole = count - count % kLanes;
     for (std::size_t i = 0; i < whole; i += kLanes) {
-      hn::StoreU(L::values_of(L::max(load(values + i), Every{}(maxima + i))), D{}, maxima + i);
+      const Bits most = L::max(load.magnitude(load(values + i)), Every{}(maxima + i));
+      hn::StoreU(L::values_of(most), D{}, maxima + i);
     }
     return whole;
   }
@@ -86,54 +87,70 @@ struct MagnitudeKernels {
   template <std::size_t Block, class Load>
   static HWY_INLINE void narrow_blocks(const Load& load, const T* values, const BlockRows& rows,
                                        Bits* narrowed) {
+    constexpr std::size_t kPiece = Block != 0 ? Block : BlockRows::kBlockMultiple;
     const std::size_t block = Block != 0 ? Block : rows.block;
     const std::size_t whole = rows.length / block;
     const std::size_t rest = rows.length % block;
-    const std::size_t last = (rest - 1) / kLanes * kLanes;
-    const auto in_row = hn::FirstN(typename L::DU{}, rest - last);
+    // Where the last piece of a short block begins, and which of its lanes are in the row.
+    const std::size_t last = Block != 0 ? 0 : (rest - 1) / kPiece * kPiece;
+    std::array<Bits, kPiece / kLanes> in_row;
+    HWY_UNROLL(8)
+    for (std::size_t k = 0; k < in_row.size(); ++k) {
+      const auto count = static_cast<hn::TFromD<DI>>(rest - last - k * kLanes);
+      in_row[k] =
+          hn::BitCast(DU{}, hn::VecFromMask(DI{}, hn::Iota(DI{}, 0) < hn::Set(DI{}, count)));
+    }
+    const auto piece = [&](const T* from, bool is_short) HWY_ATTR {
+      Bits most;
+      HWY_UNROLL(8)
+      for (std::size_t k = 0; k < in_row.size(); ++k) {
+        const Bits bits = is_short ? load(from + k * kLanes) & in_row[k] : load(from + k * kLanes);
+        most = k == 0 ? bits : L::max(most, bits);
+      }
+      return most;
+    };
     for (std::size_t row = rows.rows; row > 0; --row, values += rest) {
       for (const Bits* end = narrowed + whole; narrowed < end; values += block) {
-        Bits bits = load(values);
-        for (std::size_t i = kLanes; i < block; i += kLanes) bits = L::max(bits, load(values + i));
+        Bits bits = piece(values, false);
+        for (std::size_t i = kPiece; i < block; i += kPiece) {
+          bits = L::max(bits, piece(values + i, false));
+        }
         *narrowed++ = bits;
       }
       if (rest == 0) continue;
-      Bits bits = hn::IfThenElseZero(in_row, load(values + last));
-      for (std::size_t i = 0; i < last; i += kLanes) bits = L::max(bits, load(values + i));
+      Bits bits = piece(values + last, true);
+      for (std::size_t i = 0; i < last; i += kPiece) bits = L::max(bits, piece(values + i, false));
       *narrowed++ = bits;
     }
   }
 
-  /// `Blocks` blocks in one vector: each has kLanes / Blocks lanes that hold its maximum among
-  /// them.
   template <std::size_t Blocks>
-  static HWY_INLINE Bits merged(const Bits* narrowed) {
+  static HWY_INLINE hn::Vec<DI> merged(const Bits* narrowed) {
     if constexpr (Blocks == 1) {
-      return *narrowed;
+      return hn::BitCast(DI{}, *narrowed);
     } else {
-      const typename L::DU du;
-      const Bits low = merged<Blocks / 2>(narrowed);
-      const Bits high = merged<Blocks / 2>(narrowed + Blocks / 2);
-      return L::max(hn::ConcatEven(du, high, low), hn::ConcatOdd(du, high, low));
+      return folded_maxima<Blocks>(merged<Blocks / 2>(narrowed),
+                                   merged<Blocks / 2>(narrowed + Blocks / 2));
     }
   }
 
   static void of_blocks(const T* values, const BlockRows& rows, Counted counted, T* maxima) {
     std::array<Bits, BlockRows::kMostBlocks> narrowed;
+    const Some some(counted);
     // The blocks of MX and NVFP4 get loops of their own.
-    if (!std::is_same_v<T, float> || counted.finite_only || counted.side != Counted::Side::both) {
-      narrow_blocks<0>(Some(counted), values, rows, narrowed.data());
+    if (!std::is_same_v<T, float> || counted.finite_only || counted.side != Counted::Side::both ||
+        rows.block > 32) {
+      narrow_blocks<0>(some, values, rows, narrowed.data());
     } else if (rows.block == 16) {
       narrow_blocks<16>(Every{}, values, rows, narrowed.data());
-    } else if (rows.block == 32) {
-      narrow_blocks<32>(Every{}, values, rows, narrowed.data());
     } else {
-      narrow_blocks<0>(Every{}, values, rows, narrowed.data());
+      narrow_blocks<32>(Every{}, values, rows, narrowed.data());
     }
     const std::size_t blocks = rows.blocks();
     for (std::size_t i = blocks; i % kLanes != 0; ++i) narrowed[i] = L::word(0);
     for (std::size_t i = 0; i < blocks; i += kLanes) {
-      hn::StoreU(L::values_of(merged<kLanes>(&narrowed[i])), D{}, maxima + i);
+      const Bits most = some.magnitude(hn::BitCast(DU{}, merged<kLanes>(&narrowed[i])));
+      hn::StoreU(L::values_of(most), D{}, maxima + i);
     }
   }
 };

@@ -32,8 +32,12 @@ std::size_t pack_kernel(const std::uint8_t* codes, std::size_t count, int bits, 
   hn::Vec<decltype(d)> v0, v1, v2, v3;
   std::size_t i = 0;
   for (; bits == 4 && i + 2 * lanes <= count; i += 2 * lanes, out += lanes) {
-    hn::LoadInterleaved2(d, codes + i, v0, v1);
-    hn::StoreU(v0 | hn::ShiftLeft<4>(v1), d, out);
+    const auto both_in_low_byte = [&](const std::uint8_t* from) HWY_ATTR {
+      const auto pairs = hn::BitCast(hn::ScalableTag<std::uint16_t>{}, hn::LoadU(d, from));
+      return hn::BitCast(d, pairs | hn::ShiftRight<4>(pairs));
+    };
+    hn::StoreU(hn::ConcatEven(d, both_in_low_byte(codes + i + lanes), both_in_low_byte(codes + i)),
+               d, out);
   }
   for (; bits == 6 && i + 4 * lanes <= count; i += 4 * lanes, out += 3 * lanes) {
     hn::LoadInterleaved4(d, codes + i, v0, v1, v2, v3);
@@ -135,10 +139,12 @@ Tensor pack(const TensorView& codes, const Format& format) {
   const int bits = format.bits();
   Tensor packed(ElementType::of<std::uint8_t>(), {packed_bytes(codes.size(), bits)});
   std::uint8_t* out = packed.values<std::uint8_t>().data();
+  const bool in_place = codes.type == ElementType::codes_of(format) && is_dense(codes);
   for_each_run(format, codes.size(), [&]<class Code>(Code, std::size_t first, std::size_t count) {
     alignas(64) std::array<Code, kStep> run;
-    load_codes(codes, format, first, count, run.data());
-    pack_run(run.data(), count, bits, out + packed_bytes(first, bits));
+    if (!in_place) load_codes(codes, format, first, count, run.data());
+    pack_run(in_place ? reinterpret_cast<const Code*>(codes.data) + first : run.data(), count, bits,
+             out + packed_bytes(first, bits));
   });
   return packed;
 }

@@ -163,6 +163,55 @@ TEST(Magnitudes, OfHalvesAreThoseOfTheirValues) {
   }
 }
 
+template <class T>
+void expect_magnitudes_count_as_asked() {
+  using Side = Counted::Side;
+  const std::vector<T> specials{-INFINITY, NAN, -2, -0.0, 3, -NAN, INFINITY};
+  const BlockRows rows{3, 70, 48};
+  for (const Side side : {Side::both, Side::below_zero, Side::above_zero}) {
+    for (const bool finite_only : {false, true}) {
+      for (const T special : specials) {
+        std::vector<T> values(rows.size() + BlockRows::kOverreach, 0);
+        values[rows.length + 1] = special;
+        const bool counts = (std::isfinite(special) || !finite_only) &&
+                            side != (std::signbit(special) ? Side::above_zero : Side::below_zero);
+        std::vector<T> expected(rows.blocks(), 0);
+        expected[2] = counts ? std::abs(special) : 0;
+        test::for_each_isa([&] {
+          std::vector<T> maxima(values.size(), 0);
+          fold_magnitudes(values.data(), rows.size(), {finite_only, side}, maxima.data());
+          const std::vector found{largest_in_run(values.data(), rows.size(), {finite_only, side}),
+                                  maxima[rows.length + 1]};
+          EXPECT_EQ(bytes_of(found), bytes_of(std::vector(2, expected[2])));
+          block_magnitudes(values.data(), rows, {finite_only, side}, maxima.data());
+          maxima.resize(rows.blocks());
+          EXPECT_EQ(bytes_of(maxima), bytes_of(expected));
+        });
+      }
+    }
+  }
+}
+
+TEST(Magnitudes, CountAsAsked) {
+  expect_magnitudes_count_as_asked<float>();
+  expect_magnitudes_count_as_asked<double>();
+}
+
+TEST(Blocks, GgmlRowsHaveTheSameBitsOnEveryInstructionSet) {
+  for (const Shape& shape : {Shape{9, 40}, {9, 225}, {5, 1003}, {2, 2300}, {3, 256}}) {
+    const std::vector<float> x = awkward_values(element_count(shape), 5);
+    for (const char* type : {"q8_0", "q4_0"}) {
+      std::vector<Bytes> first;
+      test::for_each_isa([&] {
+        const Quantized cast = block_quantize({x, shape}, type);
+        const std::vector parts{bytes_of(cast.codes()), bytes_of(cast.scales())};
+        if (first.empty()) first = parts;
+        EXPECT_TRUE(parts == first) << type << shape_text(shape);
+      });
+    }
+  }
+}
+
 TEST(Blocks, IntegersAndTablesHaveTheSameBitsOnEveryInstructionSet) {
   const Shape shape{19, 300};
   std::vector<float> floats = awkward_values(element_count(shape), 5);

@@ -191,7 +191,7 @@ void expect_bytes_of_the_definition(const Format& format) {
   for (const double scale : {1.0, 0.3}) {
     std::vector<T> values = ties_of<T>(format);
     for (T& value : values) value *= static_cast<T>(scale);
-    for (const Overflow policy : {Overflow::saturate, Overflow::ieee}) {
+    for (const Overflow policy : {Overflow::saturate, Overflow::ieee, Overflow::propagate}) {
       const detail::CastPlan plan = detail::make_plan(format, Round::nearest_even, policy);
       std::vector<std::uint8_t> expected;
       expected.reserve(values.size());
@@ -211,6 +211,24 @@ TEST(Cast, BytesAreThoseOfTheDefinition) {
     SCOPED_TRACE(name);
     expect_bytes_of_the_definition<float>(Format::parse(name));
     expect_bytes_of_the_definition<double>(Format::parse(name));
+  }
+}
+
+TEST(Cast, ALoneSpecialIsFoundInEveryLane) {
+  for (const char* name : {"e4m3fn", "e5m2,overflow=propagate", "e4m3fnuz,overflow=nan"}) {
+    const NumberType type = name;
+    const detail::CastPlan plan =
+        detail::make_plan(type.format, Round::nearest_even, type.overflow_policy());
+    for (const std::uint32_t bits : {0x7F80FF00U, 0xFFC08000U, 0xFF800000U, 0x44000000U}) {
+      for (std::size_t at = 0; at < 200; at += 3) {
+        std::vector<float> values = wave(200);
+        values[at] = std::bit_cast<float>(bits);
+        std::vector<std::uint8_t> expected(values.size());
+        std::ranges::transform(values, expected.begin(),
+                               [&](float x) { return detail::encode_value(plan, x); });
+        for_each_isa([&] { EXPECT_TRUE(codes_of(values, type) == expected) << name << at; });
+      }
+    }
   }
 }
 

@@ -19,6 +19,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 
+/// Compiled once, rather than into each loop.
+template <class D>
+HWY_NOINLINE LaneCast<D> lane_cast_for(const CastPlan& plan) {
+  return LaneCast<D>(plan);
+}
+
 /// Reads a run's values and scales, N vectors at a time.
 template <class D>
 class Quotients {
@@ -32,7 +38,7 @@ class Quotients {
       : values_(run.values),
         scales_(run.scales),
         scaled_(run.scales != nullptr || run.scale != 1),
-        multiplies_(run.scales == nullptr && has_exact_inverse(run.scale)),
+        multiplies_(scaled_ && run.scales == nullptr && has_exact_inverse(run.scale)),
         careful_(needs_exact_quotients(plan) ||
                  (keeps_infinities && plan.overflow_code[0] != plan.infinity_code)),
         gives_real_values_(scaled_ && run.output == CastOutput::real_values),
@@ -85,7 +91,7 @@ class Quotients {
   }
 
  private:
-  static bool has_exact_inverse(T scale) {
+  static HWY_NOINLINE bool has_exact_inverse(T scale) {
     return std::isnormal(scale) && std::isnormal(1 / scale) && is_power_of_two(scale);
   }
 
@@ -107,31 +113,30 @@ class Quotients {
   hn::Vec<D> inverse_;
 };
 
-/// One vector at a time, up to the tail or a vector that needs the definition. Lanes may be wider
-/// than T. Sets `met_nan` if the format cannot hold one.
+/// One vector at a time, up to the tail or a vector that needs the definition.
+/// Sets `met_nan` if the format cannot hold one.
 template <class Rule, class T>
 std::size_t cast_vectors(const CastPlan& plan, const CastRun<T>& run, std::size_t i,
                          std::size_t end, bool& met_nan) {
   using D = typename Rule::D;
-  using DT = hn::Rebind<T, D>;
-  const LaneCast<D> cast(plan);
-  const Quotients<DT> quotients(plan, run, true);
+  const LaneCast<D> cast = lane_cast_for<D>(plan);
+  const Quotients<D> quotients(plan, run, true);
   const Rule rule(run);
   void* const out = run.out;
   const bool encodes = run.output == CastOutput::codes;
-  auto nans = hn::FirstN(DT{}, 0);
-  for (std::array<hn::Vec<DT>, 1> x; i + hn::Lanes(D{}) <= end; i += hn::Lanes(D{})) {
+  auto nans = hn::FirstN(D{}, 0);
+  for (std::array<hn::Vec<D>, 1> x; i + hn::Lanes(D{}) <= end; i += hn::Lanes(D{})) {
     if (!quotients.load(i, x)) break;
     nans = hn::Or(nans, hn::IsNaN(x[0]));
-    const auto codes = rule.encode(cast, widened(D{}, x[0]), i);
+    const auto codes = rule.encode(cast, x[0], i);
     if (encodes) {
       cast.store(codes, out, i);
     } else {
-      x[0] = narrowed(DT{}, cast.value_of(codes, widened(D{}, x[0])));
+      x[0] = cast.value_of(codes, x[0]);
       quotients.store(x, out, i);
     }
   }
-  met_nan = met_nan || (!plan.format.has_nan() && !hn::AllFalse(DT{}, nans));
+  met_nan = met_nan || (!plan.format.has_nan() && !hn::AllFalse(D{}, nans));
   return i;
 }
 
@@ -140,7 +145,9 @@ template <class Rule, bool Encodes, class T>
 std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size_t i) {
   using D = typename Rule::D;
   constexpr std::size_t kLanes = hn::MaxLanes(D{});
-  const LaneCast<D> cast(plan);
+  // A shortcut needs little of it, and short runs would feel the rest.
+  const LaneCast<D> cast =
+      Rule::kMethod == LaneMethod::general ? lane_cast_for<D>(plan) : LaneCast<D>(plan);
   const Quotients<D> quotients(plan, run, Rule::kMethod == LaneMethod::half);
   const Rule rule(run);
   const T* const values = run.values;
@@ -168,26 +175,38 @@ std::size_t cast_ordinary(const CastPlan& plan, const CastRun<T>& run, std::size
   return i;
 }
 
+/// The nearest-even bf16 codes of two vectors without NaN.
+HWY_INLINE hn::Vec<bytes::Halves> bf16_codes(hn::Vec<bytes::Floats> front,
+                                             hn::Vec<bytes::Floats> back) {
+  using namespace bytes;
+  alignas(16) static constexpr std::array<std::uint8_t, 16> kLowsFirst{0, 1, 4, 5, 8,  9,  12, 13,
+                                                                       2, 3, 6, 7, 10, 11, 14, 15};
+  const hn::ScalableTag<std::uint64_t> quads;
+  const auto order = hn::LoadDup128(Bytes{}, kLowsFirst.data());
+  const auto a = hn::BitCast(quads, hn::TableLookupBytes(hn::BitCast(Bytes{}, front), order));
+  const auto b = hn::BitCast(quads, hn::TableLookupBytes(hn::BitCast(Bytes{}, back), order));
+  const auto low = hn::BitCast(Halves{}, hn::InterleaveLower(quads, a, b));
+  const auto high = hn::BitCast(Halves{}, hn::InterleaveUpper(quads, a, b));
+  // Negated, a low half is positive just where it is above 0x8000. An odd code tips a tie over.
+  const auto goes_away = hn::Neg(hn::OrAnd(low, high, hn::Set(Halves{}, 1))) > hn::Zero(Halves{});
+  return in_order(high - hn::VecFromMask(Halves{}, goes_away));
+}
+
 /// `cast_ordinary` for bf16's own rounding and overflow, without a scale. It does so little that
 /// any branch would show.
 inline std::size_t encode_ordinary_bf16(const CastPlan& /*plan*/, const CastRun<float>& run,
                                         std::size_t i) {
-  using L = LaneBits<bytes::Floats>;
   const float* const values = run.values;
-  auto* const out = static_cast<std::uint16_t*>(run.out);
+  auto* const out = static_cast<std::int16_t*>(run.out);
   for (const std::size_t end = run.count; i + bytes::kGroup <= end; i += bytes::kGroup) {
-    read_ahead(values + i, bytes::kGroup);
     bytes::FourVectors x;
-    std::array<L::Bits, 4> codes;
     HWY_UNROLL(4)
     for (std::size_t k = 0; k < x.size(); ++k) {
       x[k] = hn::LoadU(bytes::Floats{}, values + i + k * bytes::kLanes);
-      const L::Bits bits = L::bits_of(x[k]);
-      codes[k] =
-          hn::ShiftRight<16>(bits + L::word(0x7FFF) + (hn::ShiftRight<16>(bits) & L::word(1)));
     }
-    if (!surely_hold_no_nan(bytes::Floats{}, x)) break;
-    store_four_narrowed(L::DU{}, codes, out + i);
+    if (!surely_hold_no_nan(x)) break;
+    hn::StoreU(bf16_codes(x[0], x[1]), bytes::Halves{}, out + i);
+    hn::StoreU(bf16_codes(x[2], x[3]), bytes::Halves{}, out + i + 2 * bytes::kLanes);
   }
   return i;
 }
@@ -205,19 +224,20 @@ HWY_INLINE hn::Vec<bytes::Floats> rounded_to_odd(hn::Vec<hn::ScalableTag<double>
   return hn::Combine(bytes::Floats{}, narrow(back), narrow(front));
 }
 
-/// `cast_ordinary` for a plan that `lanes_encode_bytes`, and that needs no exact quotients.
-template <bool Scaled, class T>
+/// `cast_ordinary` for a plan that `lanes_encode_bytes`, and that needs no exact quotients. `Usual`
+/// is for one that `saturates_infinities`, of a format that `ByteEncoder::is_usual`.
+template <bool Scaled, class T, bool Usual = false>
 std::size_t encode_ordinary_bytes(const CastPlan& plan, const CastRun<T>& run, std::size_t i) {
   using D = hn::ScalableTag<T>;
-  using L = LaneBits<bytes::Floats>;
-  const ByteEncoder encoder(plan.format);
+  ByteEncoder encoder(plan.format);
   const Quotients<D> quotients(plan, run, false);
-  const L::Bits limit =
-      L::bits_of(saturates(plan) ? std::numeric_limits<float>::max()
-                                 : decode_value(plan.format, plan.format.max_code()));
+  const auto limit = encoder.limit_for(plan);
+  const bool saturates_all = Usual || saturates_infinities(plan);
   const T* const values = run.values;
   auto* const out = static_cast<std::uint8_t*>(run.out);
-  for (const std::size_t end = run.count; i + bytes::kGroup <= end; i += bytes::kGroup) {
+  const std::size_t end = run.count - (run.count - i) % bytes::kGroup;
+  bool ordinary = true;
+  for (; ordinary && i != end; i += bytes::kGroup) {
     read_ahead(values + i, bytes::kGroup);
     std::array<hn::Vec<D>, bytes::kGroup / hn::MaxLanes(D{})> read;
     if constexpr (Scaled) {
@@ -226,7 +246,6 @@ std::size_t encode_ordinary_bytes(const CastPlan& plan, const CastRun<T>& run, s
       quotients.read(i, read);
     }
     bytes::FourVectors x;
-    L::Bits most = L::word(0);
     HWY_UNROLL(4)
     for (std::size_t k = 0; k < x.size(); ++k) {
       if constexpr (std::is_same_v<T, float>) {
@@ -234,11 +253,15 @@ std::size_t encode_ordinary_bytes(const CastPlan& plan, const CastRun<T>& run, s
       } else {
         x[k] = rounded_to_odd(read[2 * k], read[2 * k + 1]);
       }
-      most = k == 0 ? L::bits_of(hn::Abs(x[k])) : L::max(most, L::bits_of(hn::Abs(x[k])));
     }
-    if (!hn::AllFalse(L::DU{}, L::less(limit, most))) break;
-    encoder.store(x, out + i);
+    ordinary = encoder.push<Usual>(x, out + i) &&
+               (HWY_LIKELY(saturates_all) || !encoder.last_is_beyond(limit));
   }
+  if (!ordinary) {
+    encoder.drop_last();
+    i -= bytes::kGroup;
+  }
+  encoder.flush();
   return i;
 }
 

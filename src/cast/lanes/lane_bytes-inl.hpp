@@ -66,6 +66,18 @@ HWY_INLINE hn::Vec<Bytes> in_order(hn::Vec<Bytes> twice_packed) {
 #endif
 }
 
+/// The same for a vector that was packed only once.
+HWY_INLINE hn::Vec<Halves> in_order(hn::Vec<Halves> once_packed) {
+#if HWY_TARGET == HWY_AVX3
+  const __m512i order = _mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7);
+  return {_mm512_maskz_permutexvar_epi64(0xFF, order, once_packed.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_permute4x64_epi64(once_packed.raw, _MM_SHUFFLE(3, 1, 2, 0))};
+#else
+  return once_packed;
+#endif
+}
+
 /// In each word: the high half, plus the low half times that of `weights`, all of them signed. The
 /// high half of `weights` is 1.
 HWY_INLINE hn::Vec<Words> halves_added(hn::Vec<Words> words, hn::Vec<Words> weights) {
@@ -86,6 +98,9 @@ HWY_INLINE hn::Vec<Words> halves_added(hn::Vec<Words> words, hn::Vec<Words> weig
 ///
 /// A magnitude is rounded by adding a float whose last place is the format's step in that binade.
 /// The sum's high half then holds the binade and its low half the steps, which add up to the code.
+///
+/// That chain of steps is too long for the processor to overlap with the next one. So `push` takes
+/// each of three groups a third of the way, and only after `flush` are all codes written.
 class ByteEncoder {
   using L = LaneBits<bytes::Floats>;
   using Signs = hn::RebindToSigned<bytes::Bytes>;
@@ -102,36 +117,83 @@ class ByteEncoder {
         max_code_(hn::Set(bytes::Bytes{}, static_cast<std::uint8_t>(format.max_code()))),
         sign_bit_(hn::Set(bytes::Bytes{}, static_cast<std::uint8_t>(sign_bit(format)))),
         shift_(kHighFraction - format.man()),
-        is_usual_(format.has_negative_zero() && format.bits() == 8),
         has_negative_zero_(format.has_negative_zero()) {}
 
-  HWY_INLINE void store(const bytes::FourVectors& x, std::uint8_t* out) const {
-    using namespace bytes;
-    const auto codes =
-        hn::Min(packed<Bytes>(codes_of(x[0], x[1]), codes_of(x[2], x[3])), max_code_);
-    auto signs = hn::BitCast(Bytes{}, packed<Signs>(signs_of(x[0], x[1]), signs_of(x[2], x[3])));
-    if (!is_usual_) {
-      const auto negative = hn::BitCast(Signs{}, signs) < hn::Zero(Signs{});
-      signs = hn::BitCast(Bytes{}, hn::VecFromMask(Signs{}, negative));
-      if (!has_negative_zero_) signs = hn::IfThenZeroElse(codes == hn::Zero(Bytes{}), signs);
-    }
-    hn::StoreU(in_order(hn::OrAnd(codes, signs, sign_bit_)), Bytes{}, out);
+  /// Whether the top bit of a byte is the sign, whatever the magnitude.
+  static constexpr bool is_usual(const Format& format) {
+    return format.has_negative_zero() && format.bits() == 8;
+  }
+
+  /// False if a value is NaN. `Usual` is a shortcut for a format that `is_usual`.
+  template <bool Usual = false>
+  HWY_INLINE bool push(const bytes::FourVectors& x, std::uint8_t* out) {
+    advance<Usual>();
+    halves_to_ = out;
+    signs_ = bytes::packed<Signs>(signs_of(x[0], x[1]), signs_of(x[2], x[3]));
+    const bytes::FourVectors sums{sum_of(x[0]), sum_of(x[1]), sum_of(x[2]), sum_of(x[3])};
+    front_ = shifted_codes(sums[0], sums[1]);
+    back_ = shifted_codes(sums[2], sums[3]);
+    // Sums are positive and never subnormal, so this is quick, and makes no NaN of its own.
+    return !either_holds_nan(hn::MulAdd(sums[0], sums[1], sums[2]), sums[3]);
+  }
+
+  /// Whether a value of the last group may be infinite, or overflows without saturating.
+  [[nodiscard]] HWY_INLINE bool last_is_beyond(hn::Vec<bytes::Halves> limit) const {
+    return !hn::AllFalse(bytes::Halves{}, hn::Max(front_, back_) > limit);
+  }
+  [[nodiscard]] HWY_INLINE hn::Vec<bytes::Halves> limit_for(const CastPlan& plan) const {
+    constexpr std::uint32_t kBelowInfinity = 0x7F7F;
+    const std::uint32_t limit = saturates(plan) ? kBelowInfinity : plan.format.max_code() << shift_;
+    return hn::Set(bytes::Halves{}, static_cast<std::int16_t>(limit));
+  }
+
+  /// Leaves the last group's codes unwritten.
+  void drop_last() { halves_to_ = nullptr; }
+
+  /// Call it last.
+  HWY_INLINE void flush() {
+    advance<false>();
+    store_codes();
   }
 
  private:
   /// Fraction bits in the high half of a float.
   static constexpr int kHighFraction = 7;
 
-  /// The code, kHighFraction - man places to the left.
-  [[nodiscard]] HWY_INLINE hn::Vec<bytes::Words> shifted_code(L::Values x) const {
+  [[nodiscard]] HWY_INLINE L::Values sum_of(L::Values x) const {
     const L::Bits binade = L::max(hn::And(L::bits_of(x), L::infinity()), first_normal_);
-    const L::Values sum = hn::MulAdd(L::values_of(binade), to_addend_, hn::Abs(x));
-    return bytes::halves_added(hn::BitCast(bytes::Words{}, sum), weights_);
+    return hn::MulAdd(L::values_of(binade), to_addend_, hn::Abs(x));
   }
 
-  [[nodiscard]] HWY_INLINE hn::Vec<bytes::Halves> codes_of(L::Values front, L::Values back) const {
-    return hn::ShiftRightSame(bytes::packed<bytes::Halves>(shifted_code(front), shifted_code(back)),
-                              shift_);
+  /// The codes, kHighFraction - man places to the left.
+  [[nodiscard]] HWY_INLINE hn::Vec<bytes::Halves> shifted_codes(L::Values front,
+                                                                L::Values back) const {
+    using namespace bytes;
+    return packed<Halves>(halves_added(hn::BitCast(bytes::Words{}, front), weights_),
+                          halves_added(hn::BitCast(bytes::Words{}, back), weights_));
+  }
+
+  HWY_INLINE void store_codes() const {
+    if (HWY_UNLIKELY(codes_to_ == nullptr)) return;
+    hn::StoreU(bytes::in_order(codes_), bytes::Bytes{}, codes_to_);
+  }
+
+  template <bool Usual>
+  HWY_INLINE void advance() {
+    using namespace bytes;
+    store_codes();
+    const auto codes = hn::Min(
+        packed<Bytes>(hn::ShiftRightSame(front_, shift_), hn::ShiftRightSame(back_, shift_)),
+        max_code_);
+    auto signs = hn::BitCast(Bytes{}, signs_);
+    if constexpr (!Usual) {
+      signs = hn::BitCast(Bytes{}, hn::VecFromMask(Signs{}, signs_ < hn::Zero(Signs{})));
+      if (HWY_UNLIKELY(!has_negative_zero_)) {
+        signs = hn::IfThenZeroElse(codes == hn::Zero(Bytes{}), signs);
+      }
+    }
+    codes_ = hn::OrAnd(codes, signs, sign_bit_);
+    codes_to_ = halves_to_;
   }
 
   static HWY_INLINE hn::Vec<bytes::Halves> signs_of(L::Values front, L::Values back) {
@@ -145,8 +207,15 @@ class ByteEncoder {
   hn::Vec<bytes::Bytes> max_code_;
   hn::Vec<bytes::Bytes> sign_bit_;
   int shift_;
-  bool is_usual_;  ///< Whether the top bit of a byte is the sign, whatever the magnitude.
   bool has_negative_zero_;
+
+  // The last group that was pushed, and the one before it.
+  hn::Vec<bytes::Halves> front_{};
+  hn::Vec<bytes::Halves> back_{};
+  hn::Vec<Signs> signs_{};
+  std::uint8_t* halves_to_ = nullptr;
+  hn::Vec<bytes::Bytes> codes_{};
+  std::uint8_t* codes_to_ = nullptr;
 };
 
 /// `decode_value` by way of fp16, which the processor converts, for a format that

@@ -62,6 +62,17 @@ struct LaneBits : LaneLayout<hn::TFromD<D>> {
   }
 };
 
+template <class Values>
+HWY_INLINE bool either_holds_nan(Values a, Values b) {
+  [[maybe_unused]] constexpr bool kFloats = sizeof(hn::TFromV<Values>) == sizeof(float);
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kFloats) return _mm512_cmp_ps_mask(a.raw, b.raw, _CMP_UNORD_Q) != 0;
+#elif HWY_TARGET == HWY_AVX2
+  if constexpr (kFloats) return _mm256_movemask_ps(_mm256_cmp_ps(a.raw, b.raw, _CMP_UNORD_Q)) != 0;
+#endif
+  return !hn::AllFalse(hn::DFromV<Values>{}, hn::Or(hn::IsNaN(a), hn::IsNaN(b)));
+}
+
 /// One unsigned integer of memory per lane of DU.
 template <class DU, class Code>
 HWY_INLINE hn::Vec<DU> load_widened(DU du, const Code* codes) {

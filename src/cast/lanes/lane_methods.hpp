@@ -62,6 +62,10 @@ constexpr bool overflows_to_inf(const CastPlan& plan) {
   return plan.overflow_code[0] == plan.format.max_code() + 1;
 }
 
+constexpr bool saturates_infinities(const CastPlan& plan) {
+  return saturates(plan) && plan.infinity_code == plan.format.max_code();
+}
+
 template <class T>
 constexpr LaneMethod best_casting_method(const CastPlan& plan) {
   const Format& format = plan.format;

@@ -22,9 +22,9 @@ HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 
 /// Opposite infinities pass for a NaN too.
-template <class D>
-HWY_INLINE bool surely_hold_no_nan(D d, const std::array<hn::Vec<D>, 4>& x) {
-  return hn::AllFalse(d, hn::IsNaN((x[0] + x[1]) + (x[2] + x[3])));
+template <class Values>
+HWY_INLINE bool surely_hold_no_nan(const std::array<Values, 4>& x) {
+  return !either_holds_nan(x[0] + x[1], x[2] + x[3]);
 }
 
 /// For a plan that `lanes_can_cast`. Make one outside the loop. Method is `general` or
@@ -102,7 +102,7 @@ class LaneCast {
   template <LaneMethod Method>
   [[nodiscard]] HWY_INLINE bool are_ordinary(const std::array<Values, 4>& x) const {
     if (Method == LaneMethod::half || (Method == LaneMethod::by_shifting && overflows_to_inf_)) {
-      return surely_hold_no_nan(D{}, x);
+      return surely_hold_no_nan(x);
     }
     const Bits most = L::max(L::max(magnitude_of(x[0]), magnitude_of(x[1])),
                              L::max(magnitude_of(x[2]), magnitude_of(x[3])));
