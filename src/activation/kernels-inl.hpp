@@ -62,12 +62,9 @@ HWY_INLINE Reduced reduce_sigmoid(V x) {
   }
 }
 
-/// Whether `phi_piece` reads `offsets`: where each lane's row of kPhiPieces starts.
-inline constexpr bool kLoadsRows = HWY_TARGET != HWY_AVX3;
-
 #if HWY_TARGET == HWY_AVX3
 /// Each lane's own polynomial. Two registers hold one coefficient of all 32 pieces.
-HWY_INLINE V phi_piece(hn::Vec<DU> piece, const std::uint32_t* /*offsets*/, V d) {
+HWY_INLINE V phi_piece(hn::Vec<DU> piece, V d) {
   alignas(64) static constexpr auto kColumns = [] {
     std::array<float, 7 * kPhiPieces.size()> columns{};
     for (std::size_t i = 0; i < columns.size(); ++i) columns[i] = kPhiPieces[i % 32][i / 32];
@@ -110,8 +107,8 @@ HWY_INLINE std::array<V, 4> load_columns(const float* table, const std::uint32_t
           hn::InterleaveLower(D(), high02, high13), hn::InterleaveUpper(D(), high02, high13)};
 }
 
-/// Each lane's own polynomial.
-HWY_INLINE V phi_piece(hn::Vec<DU> /*piece*/, const std::uint32_t* offsets, V d) {
+/// Each lane's own polynomial, whose row starts at its offset.
+HWY_INLINE V phi_piece(const std::uint32_t* offsets, V d) {
   const auto* table = reinterpret_cast<const float*>(&kPhiPieces);
   const std::array<V, 4> high = load_columns(table + 4, offsets);
   V sum = hn::MulAdd(hn::MulAdd(high[2], d, high[1]), d, high[0]);
@@ -136,16 +133,18 @@ HWY_INLINE Reduced begin_main(V x) {
   }
 }
 
-HWY_INLINE hn::Vec<DU> row_offsets(V x) {
-  const auto piece = hn::BitCast(DU(), begin_main<Activation::gelu>(x).shifted_n);
-  return hn::ShiftLeft<3>(piece & hn::Set(DU(), kPhiPieces.size() - 1));
+HWY_INLINE V gelu_from_phi(V x, V phi) {
+  return x * hn::IfThenElse(x > hn::Zero(D()), all(1) - phi, phi);
 }
 
-template <Activation A>
-HWY_INLINE V finish_main(V x, Reduced reduced, const std::uint32_t* offsets) {
-  if constexpr (A == Activation::gelu) {
-    const V phi = phi_piece(hn::BitCast(DU(), reduced.shifted_n), offsets, reduced.rest);
-    return x * hn::IfThenElse(x > hn::Zero(D()), all(1) - phi, phi);
+/// The second half. A loop that begins the next vector before it finishes this one has two short
+/// chains of dependent steps instead of one long one.
+template <Activation A, class R>
+HWY_INLINE V finish_main(V x, R reduced) {
+  if constexpr (A == Activation::relu) {
+    return hn::IfThenElseZero(x > hn::Zero(D()), x);
+  } else if constexpr (A == Activation::gelu) {
+    return gelu_from_phi(x, phi_piece(hn::BitCast(DU(), reduced.shifted_n), reduced.rest));
   } else {
     const V power = power_from_shifted(reduced.shifted_n);
     return x / hn::MulAdd(horner(kExp2, reduced.rest), power, all(1));
@@ -172,15 +171,13 @@ HWY_INLINE V quiet_where_nan(V x, V result) {
   return hn::IfThenElse(x == x, result, all(kQuietNan));  // NOLINT(misc-redundant-expression)
 }
 
-/// The activation of `x`, given `begin_main<A>(x)`. A loop that begins the next vector before it
-/// finishes this one has two short chains of dependent steps instead of one long one.
+/// The activation of `x`, given the result of the main path.
 template <Activation A>
-HWY_INLINE V finish(V x, Reduced reduced, const std::uint32_t* offsets) {
+HWY_INLINE V with_tail(V x, V main) {
   if constexpr (A == Activation::relu) {
-    return quiet_where_nan(x, hn::IfThenElseZero(x > hn::Zero(D()), x));
+    return quiet_where_nan(x, main);
   } else {
     constexpr Ranges kRanges = ranges_of(A);
-    const V main = finish_main<A>(x, reduced, offsets);
     const auto in_main = x >= all(kRanges.tail);
     if (HWY_LIKELY(hn::AllTrue(D(), in_main))) return main;
     const V clamped = hn::Min(hn::Max(x, all(kRanges.vanishes)), all(kRanges.tail));

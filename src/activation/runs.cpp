@@ -20,36 +20,60 @@ namespace fewbits::detail::HWY_NAMESPACE {
 namespace activation {
 namespace {
 
+HWY_INLINE void store_gated(V result, const float* other, float* out, std::size_t at) {
+  if (other != nullptr) {
+    result = result * hn::LoadU(D(), other + at);
+    result = quiet_where_nan(result, result);
+  }
+  hn::StoreU(result, D(), out + at);
+}
+
 /// `count` is a positive multiple of the lanes.
 template <Activation A>
 HWY_NOINLINE void whole_vectors(const float* x, const float* other, float* out, std::size_t count) {
-  // Offsets are stored a batch ahead, since reading single lanes of a fresh store stalls.
-  constexpr std::size_t kBatch = 512;
-  HWY_ALIGN std::uint32_t offsets[kBatch];
   V current = hn::LoadU(D(), x);
   Reduced reduced = begin_main<A>(current);
+  for (std::size_t at = 0; at < count; at += kLanes) {
+    read_ahead(x + at, kLanes);
+    const V next = hn::LoadU(D(), x + std::min(at + kLanes, count - kLanes));
+    const Reduced next_reduced = begin_main<A>(next);
+    store_gated(with_tail<A>(current, finish_main<A>(current, reduced)), other, out, at);
+    current = next;
+    reduced = next_reduced;
+  }
+}
+
+#if HWY_TARGET != HWY_AVX3
+/// Arguments are reduced a batch ahead, since reading single lanes of a fresh store stalls.
+template <>
+HWY_NOINLINE void whole_vectors<Activation::gelu>(const float* x, const float* other, float* out,
+                                                  std::size_t count) {
+  constexpr std::size_t kBatch = 512;
+  HWY_ALIGN std::uint32_t offsets[kBatch + kLanes];
+  HWY_ALIGN float rests[kBatch + kLanes];
   for (std::size_t first = 0; first < count; first += kBatch) {
-    const std::size_t end = std::min(first + kBatch, count);
-    if constexpr (A == Activation::gelu && kLoadsRows) {
-      for (std::size_t at = first; at < end; at += kLanes) {
-        hn::Store(row_offsets(hn::LoadU(D(), x + at)), DU(), offsets + (at - first));
-      }
+    const std::size_t length = std::min(kBatch, count - first);
+    for (std::size_t i = 0; i < length; i += kLanes) {
+      const Reduced reduced = begin_main<Activation::gelu>(hn::LoadU(D(), x + first + i));
+      const auto piece =
+          hn::BitCast(DU(), reduced.shifted_n) & hn::Set(DU(), kPhiPieces.size() - 1);
+      hn::Store(hn::ShiftLeft<3>(piece), DU(), offsets + i);
+      hn::Store(reduced.rest, D(), rests + i);
     }
-    for (std::size_t at = first; at < end; at += kLanes) {
-      read_ahead(x + at, kLanes);
-      const V next = hn::LoadU(D(), x + std::min(at + kLanes, count - kLanes));
-      const Reduced next_reduced = begin_main<A>(next);
-      V result = finish<A>(current, reduced, offsets + (at - first));
-      if (other != nullptr) {
-        result = result * hn::LoadU(D(), other + at);
-        result = quiet_where_nan(result, result);
-      }
-      hn::StoreU(result, D(), out + at);
-      current = next;
-      reduced = next_reduced;
+    hn::Store(hn::Zero(DU()), DU(), offsets + length);
+    hn::Store(hn::Zero(D()), D(), rests + length);
+    V phi = phi_piece(offsets, hn::Load(D(), rests));
+    for (std::size_t i = 0; i < length; i += kLanes) {
+      read_ahead(x + first + i, kLanes);
+      const V next_phi = phi_piece(offsets + i + kLanes, hn::Load(D(), rests + i + kLanes));
+      const V current = hn::LoadU(D(), x + first + i);
+      store_gated(with_tail<Activation::gelu>(current, gelu_from_phi(current, phi)), other, out,
+                  first + i);
+      phi = next_phi;
     }
   }
 }
+#endif
 
 }  // namespace
 }  // namespace activation
