@@ -169,6 +169,7 @@ void add_rough_errors(const Format& format, std::span<const float> run,
   for (std::size_t first = 0; first < scales.size(); first += kLanes) {
     const std::size_t used = std::min(kLanes, scales.size() - first);
     HWY_ALIGN std::array<float, kLanes> lanes;
+    HWY_UNROLL(1)
     for (std::size_t i = 0; i < kLanes; ++i) lanes[i] = scales[first + std::min(i, used - 1)];
     const L::Values inverse = hn::Set(DF{}, 1) / hn::Load(DF{}, lanes.data());
     // Eight sums hide the wait for each, and keep it within kRoughSum.
@@ -184,6 +185,7 @@ void add_rough_errors(const Format& format, std::span<const float> run,
     }
     for (std::size_t k = 1; k < sums.size(); ++k) sums[0] += sums[k];
     hn::Store(sums[0], DF{}, lanes.data());
+    HWY_UNROLL(1)
     for (std::size_t i = 0; i < used; ++i) errors[first + i] += lanes[i];
   }
 }

@@ -64,7 +64,8 @@ void fit_columns(const TensorView& values, const CastPlan& plan, bool power_of_t
   });
 }
 
-std::vector<bool> shared_axes(std::size_t rank, const std::optional<std::vector<int>>& axes) {
+[[gnu::cold]] std::vector<bool> shared_axes(std::size_t rank,
+                                            const std::optional<std::vector<int>>& axes) {
   std::vector<bool> shared(rank, !axes);
   for (const int axis : axes.value_or(std::vector<int>{})) {
     const std::size_t resolved = resolve_axis(axis, rank);
@@ -75,7 +76,7 @@ std::vector<bool> shared_axes(std::size_t rank, const std::optional<std::vector<
 }
 
 /// The same elements with the shared axes last, so that each scale's elements follow each other.
-TensorView grouped(const TensorView& values, const std::vector<bool>& shared) {
+[[gnu::cold]] TensorView grouped(const TensorView& values, const std::vector<bool>& shared) {
   TensorView result = values;
   result.shape.clear();
   result.strides.clear();

@@ -67,13 +67,6 @@ double MagnitudeHistogram::lower_edge(std::size_t bin) const {
                                (above_knee << (kDoubleFraction - bin_bits_)));
 }
 
-std::size_t MagnitudeHistogram::bin_of(double point) const {
-  const auto steps = std::bit_cast<std::int64_t>(point) - std::bit_cast<std::int64_t>(knee_);
-  const std::int64_t bin = steps < 0 ? static_cast<std::int64_t>(point * ((1 << bin_bits_) / knee_))
-                                     : (steps >> (kDoubleFraction - bin_bits_)) + (1 << bin_bits_);
-  return std::min<std::size_t>(bin, bins_ - 2);
-}
-
 void MagnitudeHistogram::tally(const ElementRange& range, std::uint64_t* tallies) const {
   constexpr std::int32_t kInfinity = 0x7F800000;
   std::fill_n(tallies, totals_.size(), 0);
@@ -130,18 +123,26 @@ void MagnitudeHistogram::add(const std::uint64_t* tallies, bool is_first) {
 }
 
 MagnitudeHistogram::Beyond MagnitudeHistogram::beyond(double point, std::size_t side) const {
-  const std::size_t bin = bin_of(point);
-  const Totals* here = &totals_[side * bins_ + bin];
-  if (bin == bins_ - 2) return {{}, here[-1].count};
-  const double lower = lower_edge(bin);
-  const double upper = lower_edge(bin + 1);
+  // Below the knee and above it, this has the bin in its top bits and the way through it below.
+  const auto place = std::bit_cast<std::uint64_t>(point + std::max(point, knee_));
+  const int in_bin = kDoubleFraction - bin_bits_;
+  const std::size_t bin = (place - std::bit_cast<std::uint64_t>(knee_)) >> in_bin;
+  const Totals* bottom = &totals_[side * bins_];
+  if (bin >= bins_ - 2) return {{}, bottom[bins_ - 3].count};
+  const Totals* here = bottom + bin;
+  const std::uint64_t edge = place >> in_bin << in_bin;
+  const double lower =
+      std::min(std::bit_cast<double>(edge) - knee_, std::bit_cast<double>(edge) / 2);
+  const double passed =
+      static_cast<double>(static_cast<std::int64_t>(place - edge)) * two_to_the(-in_bin);
   const double count = here[0].count - here[1].count;
   const double sum = here[0].sum - here[1].sum;
   const double above = here[1].sum - point * here[1].count;
   // The excess is convex: least with all of the bin at its mean, and most with all at its edges.
-  return {{above + std::max(sum - count * point, 0.0),
-           above + (sum - count * lower) * (upper - point) / (upper - lower)},
-          here[bin > 0 ? -1 : 0].count - here[2].count};
+  const double at_mean = sum - count * point;
+  return {
+      {above + (at_mean + std::fabs(at_mean)) / 2, above + (sum - count * lower) * (1 - passed)},
+      here[bin > 0 ? -1 : 0].count - here[2].count};
 }
 
 }  // namespace fewbits::detail

@@ -53,7 +53,6 @@ class MagnitudeHistogram {
   };
 
   [[nodiscard]] double lower_edge(std::size_t bin) const;
-  [[nodiscard]] std::size_t bin_of(double point) const;
   void tally(const ElementRange& range, std::uint64_t* tallies) const;
   void add(const std::uint64_t* tallies, bool is_first);
 

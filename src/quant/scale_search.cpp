@@ -20,6 +20,26 @@ constexpr std::size_t kRefined = 4;
 /// Five octaves and the finer grids.
 constexpr std::size_t kUsualPoints = 700;
 
+struct Ranked {
+  double rank;
+  float scale;
+
+  bool operator<(const Ranked& other) const {
+    return rank != other.rank ? rank < other.rank : scale < other.scale;
+  }
+};
+
+/// The `most` scales of the lowest rank, ascending.
+[[gnu::noinline]] std::vector<float> leading_scales(std::vector<Ranked> all, std::size_t most) {
+  if (all.size() > most) std::sort(all.begin(), all.end());
+  all.resize(std::min(all.size(), most));
+  for (Ranked& kept : all) kept.rank = 0;
+  std::sort(all.begin(), all.end());
+  std::vector<float> scales(all.size());
+  for (std::size_t i = 0; i < all.size(); ++i) scales[i] = all[i].scale;
+  return scales;
+}
+
 /// The scale with the least error among those tried; of equal ones, the first.
 ///
 /// Scales are compared by bounds on their errors, and by the errors themselves only where the
@@ -41,13 +61,10 @@ class Search {
   /// Tries a finer grid, `reach` to either side, around each of the `count` best scales so far.
   void refine(std::size_t count, double reach) {
     settle(count);
-    std::vector<Trial> centres(std::min(count, trials_.size()));
-    std::ranges::partial_sort_copy(trials_, centres, [](const Trial& a, const Trial& b) {
-      return std::pair(a.error.low, a.scale) < std::pair(b.error.low, b.scale);
-    });
-    std::ranges::sort(centres, {}, &Trial::scale);
-    for (const Trial& centre : centres) {
-      add_between(centre.scale * (1 - reach), centre.scale * (1 + reach), 9);
+    std::vector<Ranked> all(trials_.size());
+    for (std::size_t i = 0; i < all.size(); ++i) all[i] = {trials_[i].low(), trials_[i].scale};
+    for (const float centre : leading_scales(std::move(all), count)) {
+      add_between(centre * (1 - reach), centre * (1 + reach), 9);
     }
   }
 
@@ -65,11 +82,15 @@ class Search {
   }
 
   /// Adds `steps` evenly spaced scales, from `high` down to just above `low`.
-  void add_between(double low, double high, int steps) {
+  [[gnu::noinline]] void add_between(double low, double high, int steps) {
     // The finer a format's steps, the less one scale tells of its neighbours.
     const std::size_t first_points = format_.bits() <= 6 ? 16 : 64;
     const std::size_t first = points_.size();
-    if (steps > 1) points_.reserve(kUsualPoints);
+    if (steps > 1) {
+      points_.reserve(kUsualPoints);
+      untried_.reserve(first_points);
+      stretches_.reserve(first_points);
+    }
     for (int i = 0; i < steps; ++i) {
       const double wide = high - (high - low) * i / steps;
       const auto scale = static_cast<float>(std::clamp<double>(wide, FLT_TRUE_MIN, FLT_MAX));
@@ -88,7 +109,7 @@ class Search {
   }
 
   /// False once clipping alone costs as much as the best scale does: smaller ones clip even more.
-  [[nodiscard]] bool can_improve_below(double scale) {
+  [[nodiscard, gnu::noinline]] bool can_improve_below(double scale) {
     bound_untried();
     if (scale < FLT_TRUE_MIN) return false;
     double least = std::ranges::min(trials_, {}, &Trial::low).low();
@@ -164,12 +185,15 @@ class Search {
   /// Halves each stretch that may hold one of the best, until none is left.
   void bound_all() {
     for (bound_untried(); !stretches_.empty(); bound_untried()) {
-      for (const Stretch& stretch : std::exchange(stretches_, {})) {
+      const std::size_t count = stretches_.size();
+      for (std::size_t i = 0; i < count; ++i) {
+        const Stretch stretch = stretches_[i];
         if (least_in(stretch) > least_highs_.back()) continue;
         const std::size_t middle = untried_.emplace_back((stretch.first + stretch.last) / 2);
         add_stretch(stretch.first, middle);
         add_stretch(middle, stretch.last);
       }
+      stretches_.erase(stretches_.begin(), stretches_.begin() + static_cast<std::ptrdiff_t>(count));
     }
   }
 
@@ -194,18 +218,14 @@ class Search {
       std::array<double, kRefined + 1> least_lows;
       least_lows.fill(INFINITY);
       for (const Trial& trial : trials_) keep_least(least_lows, trial.low());
-      std::vector<Trial> open;
+      std::vector<Ranked> open;
       for (const Trial& trial : trials_) {
         const bool is_in = trial.error.high < least_lows[count];
         const bool is_out = trial.low() > least_highs_[count - 1];
-        if (!is_in && !is_out && !trial.is_exact()) open.push_back(trial);
+        if (!is_in && !is_out && !trial.is_exact()) open.push_back({trial.low(), trial.scale});
       }
       if (open.empty()) return;
-      if (open.size() > most) std::ranges::sort(open, {}, &Trial::low);
-      std::vector<float> scales(std::min(open.size(), most));
-      for (std::size_t i = 0; i < scales.size(); ++i) scales[i] = open[i].scale;
-      std::ranges::sort(scales);
-      evaluate(scales);
+      evaluate(leading_scales(std::move(open), most));
     }
   }
 
