@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/text.hpp"
 #include "fewbits/activation.hpp"
+#include "short_casts.hpp"
 #include "tensor/layout.hpp"
 
 namespace fewbits::python {
@@ -21,6 +22,10 @@ Activation gelu_form(std::string_view approximate) {
 }
 
 NdArray plain(const ArrayLike& x, Activation activation, const NdArray& out) {
+  if (out.is_none()) {
+    nb::object result = activate_short_array(x.object, activation);
+    if (result) return {std::move(result)};
+  }
   const Input values = input(x.object, "x");
   const Output result = output_or_new(out.object, ElementType::of<float>(), values.view.shape);
   without_gil([&] { activate(values.view, result.view, activation); }, result.view.size());

@@ -183,8 +183,16 @@ nb::typed<nb::object, Quantized> quantize_blocks(const ArrayLike& x, const Numbe
     return Place::to_python(
         place.run_on_gpu(&CudaBackEnd::block_quantize, values.view, *type, options));
   }
-  return nb::cast(
-      without_gil([&] { return block_quantize(values.view, *type, options); }, values.view.size()));
+  // Made where it stays, since each move of its tensors shows in a short cast.
+  nb::object result = nb::inst_alloc(nb::type<Quantized>());
+  without_gil(
+      [&] {
+        new (nb::inst_ptr<Quantized>(result))
+            Quantized(block_quantize(values.view, *type, options));
+        nb::inst_mark_ready(result);
+      },
+      values.view.size());
+  return result;
 }
 
 using Axes = std::optional<std::variant<int, std::vector<int>>>;

@@ -1,9 +1,14 @@
 #include "short_casts.hpp"
 
+#include "activation/runs.hpp"
 #include "arrays.hpp"
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
+#include "format/ggml.hpp"
+#include "gil.hpp"
 #include "number_types.hpp"
+#include "quant/block_cast.hpp"
+#include "quant/magnitudes.hpp"
 #include "rounding.hpp"
 
 namespace fewbits::python {
@@ -29,6 +34,29 @@ nb::object cast_plain(bool encodes, const detail::Caster& caster, nb::handle x,
   return held ? std::move(result) : nb::object();
 }
 
+/// For a type that chooses its scales, and that its parser has checked.
+nb::object quantize_choosing(const NumberType& type, nb::handle x, const PlainArray& values) {
+  if (type.hadamard != 0 || detail::is_ggml_type(type) || values.bytes != sizeof(float)) return {};
+  const detail::DefaultFloatFlags flags;
+  const auto* data = static_cast<const float*>(values.data);
+  const float largest = detail::largest_in_run(data, values.size, {});
+  if (!std::isfinite(largest)) return {};
+  if (type.has_one_scale()) {
+    if (type.has(Level::Role::zero)) return {};
+    const float scale = float_scale(detail::make_block_rule(type, 0), largest);
+    const detail::Caster caster(type.format, type.rounding, type.overflow_policy(), scale);
+    return cast_plain<float>(false, caster, x, values);
+  }
+  const Input source = input(x, "x");
+  const Shape& shape = source.view.shape;
+  if (shape.empty()) return {};
+  const detail::BlockCast cast(type, shape, type.block_in(shape, shape.size() - 1), largest);
+  Output result = new_array(ElementType::of<float>(), shape);
+  const bool held = without_gil(
+      [&] { return cast_in_blocks(cast, source.view, {.real = &result.view}); }, values.size);
+  return held ? std::move(result.array.object) : nb::object();
+}
+
 }  // namespace
 
 [[gnu::flatten]] nb::object cast_short_array(bool encodes, nb::handle x, nb::handle fmt,
@@ -37,6 +65,10 @@ nb::object cast_plain(bool encodes, const detail::Caster& caster, nb::handle x,
   const PlainArray values = plain_array(x);
   if (values.kind != 'f' || values.bytes < sizeof(float) || values.size > kBriefElements) return {};
   const NumberType& type = *shared_type(fmt, "fmt");
+  if (type.chooses_scales()) {
+    const bool plain = !encodes && scale.is_none() && rounding.is_none() && overflow.is_none();
+    return plain ? quantize_choosing(type, x, values) : nb::object();
+  }
   const double fixed = fixed_scale(type, scale);
   if (!(fixed > 0)) return {};
   const auto cast = [&](const Rounding& mode) {
@@ -74,6 +106,18 @@ nb::object cast_plain(bool encodes, const detail::Caster& caster, nb::handle x,
   nb::object result = new_array_like(codes, ElementType::of<float>(), out);
   detail::decode_run(format, detail::DecodeRun<float>{source.data, source.size,
                                                       static_cast<float*>(out), fixed, nullptr});
+  return result;
+}
+
+nb::object activate_short_array(nb::handle x, Activation activation) {
+  const PlainArray values = plain_array(x);
+  if (values.kind != 'f' || values.bytes != sizeof(float) || values.size > kBriefElements)
+    return {};
+  const detail::DefaultFloatFlags flags;
+  void* out = nullptr;
+  nb::object result = new_array_like(x, ElementType::of<float>(), out);
+  detail::activate_run(activation, static_cast<const float*>(values.data), static_cast<float*>(out),
+                       values.size);
   return result;
 }
 

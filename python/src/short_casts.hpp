@@ -1,10 +1,11 @@
 #pragma once
 
-// Casts of a few elements of a plain NumPy array, where describing and checking the tensors would
-// take longer than the cast. Each returns null to leave a call to the general way, which is also
-// the one that reports bad values.
+// Casts and activations of a few elements of a plain NumPy array, where describing and checking the
+// tensors would take longer than the work. Each returns null to leave a call to the general way,
+// which is also the one that reports bad values.
 
 #include "bindings.hpp"
+#include "fewbits/activation.hpp"
 #include "fewbits/number_type.hpp"
 
 namespace fewbits::python {
@@ -14,5 +15,7 @@ nb::object cast_short_array(bool encodes, nb::handle x, nb::handle fmt, nb::hand
 
 /// To float32.
 nb::object decode_short_array(nb::handle codes, nb::handle fmt, nb::handle scale);
+
+nb::object activate_short_array(nb::handle x, Activation activation);
 
 }  // namespace fewbits::python

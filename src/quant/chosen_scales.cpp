@@ -66,16 +66,15 @@ Shape block_of(const NumberType& type, const Shape& shape, int axis) {
   return type.block_in(shape, resolve_axis(axis, std::max<std::size_t>(shape.size(), 1)));
 }
 
-BlockCast prepare(const TensorView& values, const NumberType& type, int axis,
+BlockCast prepare(const TensorView& values, const NumberType& type, const Shape& block,
                   std::optional<Reach> whole) {
   if (!whole && type.has_tensor_scale()) whole = reach_of(values, type);
-  return {type, values.shape, block_of(type, values.shape, axis),
-          whole.value_or(Reach{}).largest()};
+  return {type, values.shape, block, whole.value_or(Reach{}).largest()};
 }
 
-Tensor new_level(const Format& format, const Shape& shape) {
+Tensor new_level(const Format& format, Shape shape) {
   return {format == Format::fp32() ? ElementType::of<float>() : ElementType::codes_of(format),
-          shape};
+          std::move(shape)};
 }
 
 Tensor one_number(const Format& format, float value) {
@@ -104,9 +103,15 @@ NumberType checked_type(NumberType type, const BlockOptions& options) {
 }
 
 Scheme scheme_in(const NumberType& type, const Shape& shape, int axis) {
-  Scheme scheme{type.format, type.chooses_scales() ? type.levels : std::vector<Level>(1)};
-  const Shape block = block_of(type, shape, axis);
-  for (Level& level : scheme.levels) level.block = level.block.empty() ? whole_block(shape) : block;
+  Scheme scheme{type.format, std::vector<Level>(std::max<std::size_t>(type.levels.size(), 1))};
+  scheme.levels[0].block = block_of(type, shape, axis);
+  for (std::size_t i = 0; i < type.levels.size(); ++i) {
+    const Level& given = type.levels[i];
+    Level& level = scheme.levels[i];
+    level.role = given.role;
+    level.format = given.format;
+    if (i > 0) level.block = given.block.empty() ? whole_block(shape) : scheme.levels[0].block;
+  }
   return scheme;
 }
 
@@ -132,7 +137,8 @@ void quantize_with_chosen_scales(const TensorView& values, const MutableView& ou
   const UnspoiledInput input(values, out);
   // Found beforehand, since the error must not cost the caller the values.
   if (input.is_overwritten()) refuse_specials(values, target);
-  if (!cast_in_blocks(prepare(values, target, options.axis, whole), input.view(), {.real = &out})) {
+  const Shape block = block_of(target, values.shape, options.axis);
+  if (!cast_in_blocks(prepare(values, target, block, whole), input.view(), {.real = &out})) {
     refuse_specials(input.view(), target);
   }
 }
@@ -150,6 +156,7 @@ Quantized encode_with_chosen_scales(const TensorView& values, const NumberType& 
   const bool has_zero_points = target.has(Level::Role::zero);
   Tensor codes(ElementType::codes_of(type.format), values.shape);
   std::vector<Tensor> levels;
+  levels.reserve(scheme.levels.size());
   if (target.has_one_scale()) {
     const NumberType fixed = with_one_scale(target, values, whole);
     encode(values, codes, fixed);
@@ -159,11 +166,13 @@ Quantized encode_with_chosen_scales(const TensorView& values, const NumberType& 
     return {std::move(scheme), std::move(codes), std::move(levels)};
   }
 
-  const BlockCast cast = prepare(values, target, options.axis, whole);
-  const Shape grid = block_counts(values.shape, scheme.levels[0].block);
-  BlockOutput out{.codes = codes.data,
-                  .scales = levels.emplace_back(new_level(cast.rule.format, grid)).data};
-  if (has_zero_points) out.zero_points = levels.emplace_back(new_level(type.format, grid)).data;
+  const Shape& block = scheme.levels[0].block;
+  const BlockCast cast = prepare(values, target, block, whole);
+  levels.push_back(new_level(cast.rule.format, block_counts(values.shape, block)));
+  BlockOutput out{.codes = codes.data, .scales = levels[0].data};
+  if (has_zero_points) {
+    out.zero_points = levels.emplace_back(new_level(type.format, levels[0].shape)).data;
+  }
   if (target.has_tensor_scale()) levels.push_back(one_number({}, cast.rule.tensor_scale));
   if (!cast_in_blocks(cast, values, out)) refuse_specials(values, target);
   return {std::move(scheme), std::move(codes), std::move(levels)};

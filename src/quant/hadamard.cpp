@@ -100,7 +100,7 @@ Tensor rotated_as(const TensorView& values, const HadamardOptions& options) {
 }
 
 /// A transposed matrix is read in the order that it lies in.
-Tensor rotated_operand(const Operand& operand, bool k_is_last) {
+[[gnu::cold]] Tensor rotated_operand(const Operand& operand, bool k_is_last) {
   const auto* values = std::get_if<TensorView>(&operand);
   if (values == nullptr) {
     fail(
@@ -116,7 +116,7 @@ Tensor rotated_operand(const Operand& operand, bool k_is_last) {
 
 }  // namespace
 
-NumberType without_rotation(NumberType type) {
+[[gnu::cold]] NumberType without_rotation(NumberType type) {
   require_castable(type);
   type.hadamard = 0;
   return type;
@@ -137,8 +137,8 @@ void quantize_rotated(const TensorView& values, const MutableView& out, const Nu
   });
 }
 
-RotatedPair::RotatedPair(const Operand& left, const NumberType& left_type, const Operand& right,
-                         const NumberType& right_type) {
+[[gnu::cold]] RotatedPair::RotatedPair(const Operand& left, const NumberType& left_type,
+                                       const Operand& right, const NumberType& right_type) {
   if (left_type.hadamard != right_type.hadamard) {
     fail("hadamard cancels only if both operands have it, but they are {} and {}",
          left_type.to_string(), right_type.to_string());

@@ -1,7 +1,5 @@
 #include "fewbits/quantized.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -20,19 +18,20 @@ using namespace detail;
 
 using Role = Level::Role;
 
-/// The same codes as the unsigned integers that `encode` writes; a copy only where the bits differ.
-Tensor checked_codes(Tensor codes, const Format& format, std::string_view what) {
+/// Leaves them as the unsigned integers that `encode` writes; a copy only where the bits differ.
+void check_codes(Tensor& codes, const Format& format, std::string_view what) {
+  const ElementType type = ElementType::codes_of(format);
+  if (codes.type == type && std::cmp_equal(format.bits(), 8 * type.bytes)) return;
   const TensorView view = codes;
   require_codes(view, format, what);
-  const ElementType type = ElementType::codes_of(format);
   const bool sign_extended = holds_signed_codes(view, format) && format.bits() % 8 != 0;
   if (codes.type.bytes == type.bytes && !sign_extended) {
     codes.type = type;
-    return codes;
+    return;
   }
   Tensor copy(type, codes.shape);
   load_codes(view, format, 0, codes.size(), copy.data);
-  return copy;
+  codes = std::move(copy);
 }
 
 /// Bytes, and any integers beside a block format, are never meant as float32 values. They take the
@@ -50,10 +49,10 @@ std::string_view noun_for(Role role) {
   return role == Role::zero ? "zero point" : name_of(kRoleNames, role);
 }
 
-Tensor checked_numbers(Tensor numbers, const Level& level) {
+/// Leaves them as codes, or as float32.
+void check_numbers(Tensor& numbers, const Level& level) {
   if (level.format != Format::fp32()) {
-    return checked_codes(std::move(numbers), level.format,
-                         std::string(noun_for(level.role)) + " code");
+    return check_codes(numbers, level.format, std::string(noun_for(level.role)) + " code");
   }
   const bool divides = level.role == Role::divisor;
   const auto unusable = [&](double number) {
@@ -66,10 +65,10 @@ Tensor checked_numbers(Tensor numbers, const Level& level) {
          noun_for(level.role), divides ? ", not zero" : "",
          index_text(numbers.shape, found->position), found->value);
   }
-  if (numbers.type == ElementType::of<float>()) return numbers;
+  if (numbers.type == ElementType::of<float>()) return;
   Tensor floats(ElementType::of<float>(), numbers.shape);
   load_floats(numbers, 0, numbers.size(), floats.values<float>().data());
-  return floats;
+  numbers = std::move(floats);
 }
 
 Shape with_leading_ones(Shape shape, std::size_t rank) {
@@ -78,11 +77,14 @@ Shape with_leading_ones(Shape shape, std::size_t rank) {
 }
 
 bool has_one_scale_per_block(const Shape& shape, const Shape& block, const Shape& scales) {
-  const Shape counts = block_counts(shape, block);
-  return std::ranges::equal(with_leading_ones(scales, shape.size()), counts,
-                            [](std::size_t given, std::size_t count) {
-                              return given == count || (count == 0 && given == 1);
-                            });
+  if (scales.size() > shape.size()) return false;
+  const std::size_t missing = shape.size() - scales.size();
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::size_t given = axis < missing ? 1 : scales[axis - missing];
+    const bool fits = shape[axis] == 0 ? given <= 1 : given == (shape[axis] - 1) / block[axis] + 1;
+    if (!fits) return false;
+  }
+  return true;
 }
 
 Shape broadcast_block(const Shape& shape, const Shape& scales) {
@@ -106,8 +108,9 @@ Shape own_block(const Shape& shape, const NumberType& type, const Shape& scales)
     if (has_one_scale_per_block(shape, block, scales)) return block;
   }
   if (shape.empty() && scales.empty()) return {};
-  fail("{} has one scale for {} elements{}, but the codes have shape {} and the scales {}",
-       type.to_string(), fmt::join(own, " x "), own.size() == 1 ? " along one axis" : "",
+  fail("{} has one scale for {}, but the codes have shape {} and the scales {}", type.to_string(),
+       own.size() == 1 ? fmt::format("{} elements along one axis", own[0])
+                       : fmt::format("{} x {} elements", own.at(0), own.at(1)),
        shape_text(shape), shape_text(scales));
 }
 
@@ -118,6 +121,18 @@ void require_block(const Shape& block, std::size_t least_axes, std::size_t most_
       !std::ranges::all_of(block, is_length)) {
     fail("block must have a positive length for each of {}{} axes, not {}",
          least_axes < most_axes ? "at most " : "", most_axes, shape_text(block));
+  }
+}
+
+void require_level_shape(const Shape& shape, Grouping grouping, const Level& level,
+                         const Shape& numbers) {
+  const Shape flat = grouping == Grouping::runs ? Shape{element_count(shape)} : Shape{};
+  const Shape& grouped = grouping == Grouping::runs ? flat : shape;
+  require_block(level.block, grouped.size(), grouped.size());
+  if (!has_one_scale_per_block(grouped, level.block, numbers)) {
+    fail("codes of shape {} in blocks of {} need {}s of shape {}, not {}", shape_text(shape),
+         shape_text(level.block), noun_for(level.role),
+         shape_text(block_counts(grouped, level.block)), shape_text(numbers));
   }
 }
 
@@ -140,7 +155,7 @@ Tensor single(T value) {
   return number;
 }
 
-Tensor checked_index(const Tensor& index, const Scheme& scheme, const Shape& shape) {
+[[gnu::cold]] Tensor checked_index(const Tensor& index, const Scheme& scheme, const Shape& shape) {
   if (shape.empty() || !index.type.is_integer() || index.shape != Shape{shape.back()}) {
     fail(
         "the group index must hold one integer for each place along the last axis of {}, not {} {}",
@@ -160,9 +175,10 @@ Tensor checked_index(const Tensor& index, const Scheme& scheme, const Shape& sha
 
 }  // namespace
 
-Quantized::Quantized(Tensor codes, const NumberType& type, std::optional<Tensor> scales,
-                     const QuantizedOptions& options)
-    : scheme_{type.format}, codes_(checked_codes(std::move(codes), type.format, "code")) {
+[[gnu::cold]] Quantized::Quantized(Tensor codes, const NumberType& type,
+                                   std::optional<Tensor> scales, const QuantizedOptions& options)
+    : scheme_{type.format}, codes_(std::move(codes)) {
+  check_codes(codes_, format(), "code");
   const DefaultFloatFlags flags;
   require_unrotated(type);
   if (!(options.tensor_scale > 0) || std::isinf(options.tensor_scale)) {
@@ -196,36 +212,32 @@ Quantized::Quantized(Tensor codes, const NumberType& type, std::optional<Tensor>
 
 Quantized::Quantized(Scheme scheme, Tensor codes, std::vector<Tensor> levels,
                      std::optional<Tensor> group_index)
-    : scheme_{scheme.format, {}, scheme.grouping},
-      codes_(checked_codes(std::move(codes), scheme.format, "code")) {
+    : scheme_(std::move(scheme)), codes_(std::move(codes)), levels_(std::move(levels)) {
+  check_codes(codes_, format(), "code");
   const DefaultFloatFlags flags;
-  if (scheme.levels.empty() || scheme.levels.size() > kMostLevels ||
-      scheme.levels[0].role != Role::scale ||
-      std::ranges::count(scheme.levels, Role::zero, &Level::role) > 1) {
+  const std::vector<Level>& described = scheme_.levels;
+  if (described.empty() || described.size() > kMostLevels || described[0].role != Role::scale ||
+      std::ranges::count(described, Role::zero, &Level::role) > 1) {
     fail("a scheme needs 1 to {} levels, with a scale first and at most one of zero points",
          kMostLevels);
   }
-  if (levels.size() != scheme.levels.size()) {
-    fail("the scheme has {} levels, but numbers were given for {}", scheme.levels.size(),
-         levels.size());
+  if (levels_.size() != described.size()) {
+    fail("the scheme has {} levels, but numbers were given for {}", described.size(),
+         levels_.size());
   }
-  if (group_index.has_value() != (scheme.grouping == Grouping::index)) {
+  if (group_index.has_value() != (scheme_.grouping == Grouping::index)) {
     fail("a group index goes with Grouping::index, and with no other");
   }
-  for (std::size_t i = 0; i < levels.size(); ++i)
-    add_level(std::move(scheme.levels[i]), std::move(levels[i]));
+  for (std::size_t i = 0; i < levels_.size(); ++i) {
+    require_level_shape(shape(), scheme_.grouping, described[i], levels_[i].shape);
+    check_numbers(levels_[i], described[i]);
+  }
   if (group_index) group_index_ = checked_index(*group_index, scheme_, shape());
 }
 
 void Quantized::add_level(Level level, Tensor numbers) {
-  const Shape grouped = scheme_.grouping == Grouping::runs ? Shape{codes_.size()} : shape();
-  require_block(level.block, grouped.size(), grouped.size());
-  if (!has_one_scale_per_block(grouped, level.block, numbers.shape)) {
-    fail("codes of shape {} in blocks of {} need {}s of shape {}, not {}", shape_text(shape()),
-         shape_text(level.block), noun_for(level.role),
-         shape_text(block_counts(grouped, level.block)), shape_text(numbers.shape));
-  }
-  levels_.push_back(checked_numbers(std::move(numbers), level));
+  require_level_shape(shape(), scheme_.grouping, level, numbers.shape);
+  check_numbers(levels_.emplace_back(std::move(numbers)), level);
   scheme_.levels.push_back(std::move(level));
 }
 
@@ -248,7 +260,7 @@ std::optional<Tensor> Quantized::level(Role role) const {
   return levels_[found - scheme_.levels.begin()];
 }
 
-Quantized Quantized::transposed() const {
+[[gnu::cold]] Quantized Quantized::transposed() const {
   Quantized result = as_tiles();
   const std::size_t rank = shape().size();
   if (rank < 2) return result;

@@ -37,7 +37,7 @@ Tensor picked(const Tensor& numbers, const Format& format, const Shape& grid,
   return result;
 }
 
-void runs_to_tiles(const Shape& shape, Level& level, Tensor& numbers) {
+[[gnu::cold]] void runs_to_tiles(const Shape& shape, Level& level, Tensor& numbers) {
   const std::size_t run = level.block[0];
   const std::size_t piece = std::gcd(run, shape.back());
   level.block = Shape(shape.size(), 1);
@@ -48,7 +48,8 @@ void runs_to_tiles(const Shape& shape, Level& level, Tensor& numbers) {
                    });
 }
 
-void index_to_tiles(const Shape& shape, const Tensor& index, Level& level, Tensor& numbers) {
+[[gnu::cold]] void index_to_tiles(const Shape& shape, const Tensor& index, Level& level,
+                                  Tensor& numbers) {
   const std::size_t groups = block_counts(shape, level.block).back();
   if (groups == 1) return;
   std::vector<std::uint32_t> group_of(index.size());

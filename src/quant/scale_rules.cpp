@@ -11,8 +11,8 @@ BlockRule make_block_rule(const NumberType& type, double largest_finite) {
   const Format& element = type.format;
   BlockRule rule{.rule = type.rule_for_scales(),
                  .format = type.levels.at(0).format,
-                 .target = element.reach(),
-                 .strict = needs_strict_scale(Caster(type).plan())};
+                 .target = element.reach()};
+  rule.strict = !rule.is_coded() && needs_strict_scale(Caster(type).plan());
   if (rule.is_nvfp4()) {
     constexpr float kRange = 6 * 448;
     rule.tensor_scale = scale_to_fit(largest_finite, kRange);

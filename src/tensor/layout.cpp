@@ -1,7 +1,5 @@
 #include "tensor/layout.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -143,7 +141,13 @@ std::size_t element_count(const Shape& shape) {
 
 namespace detail {
 
-std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+std::string shape_text(const Shape& shape) {
+  std::string text = "[";
+  for (const std::size_t extent : shape) {
+    text.append(text.size() > 1 ? ", " : "").append(std::to_string(extent));
+  }
+  return text.append("]");
+}
 
 std::string index_text(const Shape& shape, std::size_t position) {
   Shape index(shape.size());

@@ -299,3 +299,16 @@ def test_an_array_of_the_format_and_a_narrow_out_keep_an_infinity():
     assert fb.quantize(x, "e5m2").tolist() == [np.inf, 2]
     assert fb.block_quantize(x, "e5m2").codes.tolist() == x.view(np.uint8).tolist()
     assert fb.quantize([-np.inf, 4], "fp16", out=x).tolist() == [-np.inf, 4]
+
+
+@pytest.mark.parametrize(
+    "fmt",
+    [
+        *["mxfp4", "nvfp4", "nvfp4,block=16x16", "nvfp4,hadamard=16", "q4_0", "uint4,group=16"],
+        *["e4m3fn@auto", "uint4@auto", "int8@auto-row", "e2m1@auto,scale_rule=floor,rounding=up"],
+    ],
+)
+@pytest.mark.parametrize("shape", [(16,), (3, 40), (0, 5)])
+def test_a_few_values_are_quantized_as_they_are_into_out(fmt, shape):
+    x = np.random.default_rng(0).standard_t(3, shape).astype(np.float32)
+    assert fb.quantize(x, fmt).tobytes() == fb.quantize(x, fmt, out=np.empty_like(x)).tobytes()
