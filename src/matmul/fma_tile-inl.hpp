@@ -29,6 +29,15 @@ namespace fewbits::detail::HWY_NAMESPACE {
 inline constexpr std::size_t kTileRows = 6;
 inline constexpr std::size_t kTileVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 
+/// Stops GCC from regrouping a sum of integers, which makes it spill and copy registers.
+template <class V>
+HWY_INLINE V in_register(V sum) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(sum.raw));
+#endif
+  return sum;
+}
+
 struct FmaStep {
   template <class V>
   static HWY_INLINE V apply(V a, V b, V sum) {

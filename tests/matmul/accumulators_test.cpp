@@ -213,6 +213,7 @@ TEST(Devices, KernelsFollowTheDefinitionOnLongSumsAndAcrossTiles) {
     check_device(random, name, format, format, kMixes[3], {2, 3001, 17});
     check_device(random, name, format, format, kMixes[0], {197, 33, 3});
     check_device(random, name, format, format, kMixes[0], {2, 33, 531});
+    check_device(random, name, format, format, kMixes[7], {18, 70, 67});
   }
 }
 
@@ -298,6 +299,27 @@ TEST(Devices, ASumThatUnderflowsIsPositiveZero) {
         matmul(TensorView(a), TensorView(b), {.operands = "bf16", .accumulate = "h100"});
     EXPECT_EQ(std::bit_cast<std::uint32_t>(y.values<float>()[0]), 0U);
   });
+}
+
+// Kernels count labels from the largest of a line. Here that one meets a zero, and the only product
+// is of values far below it.
+TEST(Devices, FindTheLabelOfValuesFarBelowTheirNeighbours) {
+  for (const char* name : {"h100", "mi300"}) {
+    for (int gap = 124; gap <= 131; ++gap) {
+      const Values a{0x1p44F, 0, std::ldexp(1.75F, 44 - gap)};
+      const Values b{0, 0x1p44F, std::ldexp(1.25F, 88 - gap)};
+      const Values far{0, 0x1p44F, std::ldexp(1.25F, 44 - gap)};
+      const detail::DeviceRow row = detail::resolve(name, Format::bf16(), Format::bf16()).row;
+      for (const Values* right : {&b, &far}) {
+        const float expected = detail::device_chain(row, {a.data(), 1, right->data(), 1, 3}, 0);
+        test::for_each_isa([&] {
+          EXPECT_TRUE(same_values(matmul(TensorView(a, {1, 3}), TensorView(*right, {3, 1}),
+                                         {.operands = "bf16", .accumulate = name}),
+                                  {expected}));
+        });
+      }
+    }
+  }
 }
 
 TEST(Devices, SumsBeyond32BitsAreRight) {
@@ -414,6 +436,21 @@ TEST(Exact, EqualsMpfrOnLongSumsAndAcrossTiles) {
     check_exact(random, type, type, kMixes[6], {1, 5000, 2});
     check_exact(random, type, type, kMixes[0], {391, 35, 2});
     check_exact(random, type, type, kMixes[0], {2, 35, 531});
+  }
+}
+
+// As the blocks' scales draw apart, the sums outgrow float32, and then 16-bit integers.
+TEST(Exact, EqualsMpfrForEachSpreadOfMxfp4Scales) {
+  constexpr std::size_t kDepth = 1024;
+  constexpr std::size_t kSide = 5;
+  std::mt19937 random(10);
+  for (int spread = 0; spread <= 9; ++spread) {
+    Values a(kSide * kDepth, std::ldexp(6.0F, spread));
+    for (std::size_t i = 0; i < a.size(); ++i) {
+      if (i % kDepth < 32) a[i] = i % kDepth == 0 ? 6 : 0.5F * static_cast<float>(random() % 5);
+    }
+    const Quantized left = block_quantize(TensorView(a, {kSide, kDepth}), "mxfp4");
+    check_exact(left, left.transposed(), Values(kSide * kSide, 0), std::array{kOutputs[1]});
   }
 }
 

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "matmul/device/device_kernel.hpp"
+#include "matmul/device/scaled_step.hpp"
 #include "matmul/engine.hpp"
 #include "matmul/late/late_cast.hpp"
 #include "tensor/layout.hpp"
@@ -10,6 +11,7 @@ namespace fewbits::detail {
 namespace {
 
 constexpr std::size_t kDepth = DeviceBlock::kDepth;
+constexpr std::size_t kRowStride = DeviceBlock::kRowStride;
 constexpr std::size_t kMostRows = 192;
 constexpr std::size_t kMostColumns = 512;
 constexpr std::size_t kFewRows = 3;
@@ -36,7 +38,7 @@ struct GroupLayout {
   std::size_t line_groups;
   std::size_t k_groups;
 };
-constexpr GroupLayout kGroupsOfA{kDepth, 1, kGroups, 1};
+constexpr GroupLayout kGroupsOfA{kRowStride, 1, kGroups, 1};
 constexpr GroupLayout kGroupsOfB{1, kPanelColumns, 1, kPanelColumns};
 
 /// Describes the groups of `count` lines. Those beyond the operand's `lines` and `depth` are empty.
@@ -73,8 +75,10 @@ void describe_groups(const DeviceRow& row, const Scales& scales, Range lines, st
 
 struct Scratch {
   std::array<float, kDepth * kPanelColumns> b;
-  std::array<std::int32_t, kDepth / 2 * kPanelColumns> b_labels;
-  std::array<float, kMostRows * kDepth> a;
+  DeviceBlock::Work work;
+  std::array<float, kMostRows * kRowStride> a;
+  std::array<std::uint32_t, kMostRows * kRowStride> a_gaps;
+  std::array<std::int8_t, kMostRows * DeviceBlock::kMostSteps> a_bases;
   GroupMemory<kMostRows * kGroups> a_groups;
   GroupMemory<kGroups * kPanelColumns> b_groups;
 };
@@ -100,7 +104,10 @@ class DeviceEngine final : public Engine {
     const bool few_rows = tile.rows.size() <= kFewRows;
     const bool downward = few_rows && (b.in_panels || (b.late != nullptr && b.late->by_columns));
     const std::size_t block_depth = few_rows && !downward ? kFewRowsDepth : kDepth;
-    const std::size_t sweep = downward ? kPanelColumns : tile.columns.size();
+    // Columns that are read as they lie are fetched one sweep ahead, and two sweeps must fit a
+    // cache.
+    const std::size_t width = b.in_panels ? kPanelColumns : device_strip_columns();
+    const std::size_t sweep = downward ? width : tile.columns.size();
     for (std::size_t j = 0; j < tile.columns.size(); j += sweep) {
       const Range columns{j, std::min(j + sweep, tile.columns.size())};
       for (std::size_t k = depth.begin; k < depth.end; k += block_depth) {
@@ -134,36 +141,39 @@ class DeviceEngine final : public Engine {
     float* a = scratch.a.data();
     float* b = scratch.b.data();
     const std::size_t padded = round_up(depth.size(), step_length());
-    read(tile.product->a, tile.rows, depth, a, kDepth);
+    read(tile.product->a, tile.rows, depth, a, kRowStride);
     for (std::size_t i = 0; i < tile.rows.size(); ++i) {
-      std::fill(a + i * kDepth + depth.size(), a + i * kDepth + round_up(padded, kLongestStep),
-                0.0F);
+      std::fill(a + i * kRowStride + depth.size(),
+                a + i * kRowStride + round_up(padded, kLongestStep), 0.0F);
     }
     if (row_.takes_scales()) {
       describe_groups<kGroupsOfA>(row_, tile.product->a_scales, tile.rows, tile.rows.size(), depth,
                                   a, scratch.a_groups.arrays());
     }
     std::fill(b + depth.size() * kPanelColumns, b + padded * kPanelColumns, 0.0F);
+    DeviceBlock block{.rows = tile.rows.size(),
+                      .depth = padded,
+                      .a = a,
+                      .a_gaps = scratch.a_gaps.data(),
+                      .a_bases = scratch.a_bases.data(),
+                      .b = b,
+                      .work = &scratch.work,
+                      .stride = tile.stride,
+                      .a_groups = scratch.a_groups.arrays(),
+                      .b_groups = scratch.b_groups.arrays()};
+    label_rows(row_, block);
     for (std::size_t j = part.begin; j < part.end; j += kPanelColumns) {
       check_interrupt();
       const std::size_t first = tile.columns.begin + j;
-      const std::size_t columns = std::min(kPanelColumns, part.end - j);
-      const std::size_t width = round_up(columns, DeviceBlock::kColumnUnit);
+      block.columns = std::min(kPanelColumns, part.end - j);
+      block.sums = sums + j;
+      const std::size_t width = round_up(block.columns, device_strip_columns());
       read(tile.product->b, depth, {first, first + width}, b, kPanelColumns);
       if (row_.takes_scales()) {
-        describe_groups<kGroupsOfB>(row_, tile.product->b_scales, {first, first + columns}, width,
-                                    depth, b, scratch.b_groups.arrays());
+        describe_groups<kGroupsOfB>(row_, tile.product->b_scales, {first, first + block.columns},
+                                    width, depth, b, block.b_groups);
       }
-      run_device_steps(row_, {.rows = tile.rows.size(),
-                              .columns = columns,
-                              .depth = padded,
-                              .a = a,
-                              .b = b,
-                              .b_labels = scratch.b_labels.data(),
-                              .sums = sums + j,
-                              .stride = tile.stride,
-                              .a_groups = scratch.a_groups.arrays(),
-                              .b_groups = scratch.b_groups.arrays()});
+      run_device_steps(row_, block);
     }
   }
 
@@ -171,6 +181,15 @@ class DeviceEngine final : public Engine {
 };
 
 }  // namespace
+
+float DeviceBlock::defined(const DeviceRow& row, std::size_t i, std::size_t j, std::size_t k,
+                           float c) const {
+  const ScaledProducts all{{a + i * kRowStride, 1, b + j, kPanelColumns, depth},
+                           {a_groups.scales + i * kGroups, 1, kGroupLength},
+                           {b_groups.scales + j, kPanelColumns, kGroupLength}};
+  const ScaledProducts part = all.part(k, static_cast<std::size_t>(row.length));
+  return row.takes_scales() ? scaled_chain(row, part, c) : device_step(row, part.products, c);
+}
 
 std::unique_ptr<Engine> make_device_engine(const DeviceRow& row) {
   return std::make_unique<DeviceEngine>(row);

@@ -1,12 +1,15 @@
 #include "matmul/device/device_kernel.hpp"
 
+#include <cfenv>
+#include <cstring>
+#include <utility>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "matmul/device/device_kernel.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
 #include "core/dispatch.hpp"
-#include "matmul/device/device_step.hpp"
 
 #if FEWBITS_VECTOR_TARGET
 #include "matmul/device/device_step-inl.hpp"
@@ -17,185 +20,189 @@ namespace fewbits::detail::HWY_NAMESPACE {
 namespace device {
 namespace {
 
-constexpr std::size_t kDepth = DeviceBlock::kDepth;
-// Each row keeps a scale and a sum in registers.
-constexpr std::size_t kGroupRows = HWY_TARGET == HWY_AVX2 ? 4 : 6;
-
-/// `operand_label` for two rows at a time, from the upper halves of their values.
-template <bool kHasLowSubnormals>
-void label_pairs(int least, const DeviceBlock& block) {
-  const auto shorts = [](int value)
-                          HWY_ATTR { return hn::Set(kShorts, static_cast<std::int16_t>(value)); };
-  const float* values = block.b;
-  std::int32_t* labels = block.b_labels;
-  const std::size_t columns = block.columns;
-  for (std::size_t k = block.depth; k > 0;
-       k -= 2, values += 2 * kPanelColumns, labels += kPanelColumns) {
-    for (std::size_t j = 0; j < columns; j += kLanes) {
-      const Ints even = hn::BitCast(kInts, hn::Load(kFloats, values + j));
-      const Ints odd = hn::BitCast(kInts, hn::Load(kFloats, values + kPanelColumns + j));
-      const auto halves = [](Ints low, Ints high) HWY_ATTR {
-        return hn::OddEven(hn::BitCast(kShorts, high), hn::BitCast(kShorts, low));
-      };
-      const Shorts upper = hn::And(halves(hn::ShiftRight<16>(even), odd), shorts(0x7FFF));
-      const Shorts any =
-          kHasLowSubnormals ? hn::Or(upper, halves(even, hn::ShiftLeft<16>(odd))) : upper;
-      const Shorts field = hn::ShiftRight<7>(upper);
-      Shorts pair = hn::Max(hn::Sub(field, shorts(127)), shorts(least));
-      pair = hn::IfThenElse(hn::Eq(any, shorts(0)), shorts(kZeroLabel), pair);
-      pair = hn::IfThenElse(hn::Eq(field, shorts(255)), shorts(kSpecialLabel), pair);
-      hn::Store(hn::BitCast(kInts, pair), kInts, labels + j);
-    }
+/// The definitions of the steps that need this never round, so they may run under it too.
+class RoundingTowardZero {
+ public:
+  explicit RoundingTowardZero(bool wanted) : before_(wanted ? std::fegetround() : FE_TOWARDZERO) {
+    if (before_ != FE_TOWARDZERO) std::fesetround(FE_TOWARDZERO);
   }
-}
-
-void label_b(const DeviceRow& row, const DeviceBlock& block) {
-  // tf32's smallest values have no bit in the upper half.
-  const bool low = row.b_min_exponent - row.b_man < step::kFloatMinExponent - Format::bf16().man();
-  (low ? label_pairs<true> : label_pairs<false>)(row.b_min_exponent, block);
-}
-
-void label_a(const DeviceRow& row, const float* a, std::size_t depth, std::int16_t* labels) {
-  const hn::Rebind<std::int16_t, decltype(kInts)> narrow;
-  for (std::size_t k = 0; k < depth; k += kLanes) {
-    const Ints wide = operand_label(hn::Load(kFloats, a + k), row.a_min_exponent);
-    hn::Store(hn::DemoteTo(narrow, wide), narrow, labels + k);
+  RoundingTowardZero(const RoundingTowardZero&) = delete;
+  RoundingTowardZero& operator=(const RoundingTowardZero&) = delete;
+  ~RoundingTowardZero() {
+    if (before_ != FE_TOWARDZERO) std::fesetround(before_);
   }
-}
 
-/// Stores one row's results of a step, with the definition's in the lanes that are in doubt.
-HWY_NOINLINE void store_mended(const DeviceRow& row, const StepLanes<1>& lanes, Floats results,
-                               Ints doubt, float* sums) {
-  const float* const a = lanes.a;
-  const float* const b = lanes.b;
-  const Floats before = hn::Load(kFloats, sums);
-  const auto length = static_cast<std::size_t>(row.length);
-  // Once a sum is special, every later step is in doubt, so that case is kept quick.
-  Floats plain = before;
-  for (std::size_t k = 0; k < length; ++k) {
-    const Floats of_a = hn::Set(kFloats, a[k]);
-    const Floats of_b = hn::Load(kFloats, b + k * kPanelColumns);
-    // On mi300 a product overflows by itself.
-    plain = row.unit == Unit::mi300 ? hn::Add(hn::Mul(of_a, of_b), plain)
-                                    : hn::MulAdd(of_a, of_b, plain);
-  }
-  const float* a_scale = nullptr;
-  const float* b_scales = nullptr;
-  if (row.takes_scales()) {
-    a_scale = lanes.block->a_groups.scales + lanes.a_group;
-    b_scales = lanes.block->b_groups.scales + lanes.b_group;
-    // Of a scale, only a NaN can change an infinite sum.
-    plain = hn::MulAdd(hn::Load(kFloats, b_scales), hn::Set(kFloats, *a_scale * 0), plain);
-  }
-  const auto decided = hn::Or(hn::IsNaN(before), hn::And(hn::IsInf(before), hn::IsInf(plain)));
-  const auto settled = row.unit == Unit::mma_sync ? hn::IsNaN(before) : decided;
-  hn::Store(hn::IfThenElse(settled, before, results), kFloats, sums);
+ private:
+  int before_;
+};
 
-  HWY_ALIGN std::array<float, kLanes> c{};
-  hn::Store(before, kFloats, c.data());
-  auto open = hn::AndNot(hn::RebindMask(kInts, settled), hn::Ne(doubt, ints(0)));
-  for (auto lane = hn::FindFirstTrue(kInts, open); lane >= 0;
-       lane = hn::FindFirstTrue(kInts, open)) {
-    const auto j = static_cast<std::size_t>(lane);
-    const Products products{a, 1, b + j, kPanelColumns, length};
-    sums[j] = a_scale != nullptr
-                  ? step::mx(row, {products, {a_scale, 0, length}, {b_scales + j, 0, length}}, c[j])
-                  : device_step(row, products, c[j]);
-    open = hn::AndNot(hn::FirstN(kInts, j + 1), open);
-  }
-}
-
-template <Unit kUnit, bool kHalf, std::size_t kRows>
-HWY_INLINE void run_step(const DeviceRow& row, const StepLanes<kRows>& lanes, float* sums,
-                         std::size_t stride);
-
-template <Unit kUnit, bool kHalf>
-HWY_NOINLINE void run_step_on_row(const DeviceRow& row, const StepLanes<1>& lanes, float* sums) {
-  run_step<kUnit, kHalf>(row, lanes, sums, 0);
-}
-
-template <Unit kUnit, bool kHalf, std::size_t kRows>
-HWY_INLINE void run_step(const DeviceRow& row, const StepLanes<kRows>& lanes, float* sums,
-                         std::size_t stride) {
-  std::array<Floats, kRows> c;
-  FEWBITS_UNROLL
-  for (std::size_t r = 0; r < kRows; ++r) c[r] = hn::Load(kFloats, sums + r * stride);
-  Ints doubt = ints(0);
-  if constexpr (kUnit == Unit::nvidia || kUnit == Unit::mx) {
-    lanes.template nvidia<kHalf, 1, kUnit == Unit::mx>(row, 0, c, doubt);
-  } else if constexpr (kUnit == Unit::rdna3) {
-    lanes.rdna3(row, c, doubt);
-  } else if constexpr (kUnit == Unit::mma_sync) {
-    lanes.template mma_sync<kHalf>(row, c, doubt);
-  } else {
-    lanes.template mi300<kUnit == Unit::mi300_fp8>(row, c, doubt);
-  }
-  if (HWY_LIKELY(hn::AllTrue(kInts, hn::Eq(doubt, ints(0))))) {
-    FEWBITS_UNROLL
-    for (std::size_t r = 0; r < kRows; ++r) hn::Store(c[r], kFloats, sums + r * stride);
-  } else if constexpr (kRows == 1) {
-    store_mended(row, lanes, c[0], doubt, sums);
-  } else {
-    for (std::size_t r = 0; r < kRows; ++r) {
-      run_step_on_row<kUnit, kHalf>(row, lanes.row_alone(r), sums + r * stride);
-    }
-  }
-}
-
-template <Unit kUnit, bool kHalf, std::size_t kRows>
-void run_rows(const DeviceRow& row, const DeviceBlock& whole, std::size_t first_row) {
-  // Stores cannot change a copy, so it stays in registers.
-  const DeviceBlock block = whole;
-  const float* a = block.a + first_row * kDepth;
-  HWY_ALIGN std::array<std::int16_t, kRows * kDepth> a_labels;
-  for (std::size_t r = 0; r < kRows; ++r) {
-    label_a(row, a + r * kDepth, block.depth, &a_labels[r * kDepth]);
-  }
-  for (std::size_t k = 0; k < block.depth; k += static_cast<std::size_t>(row.length)) {
-    for (std::size_t j = 0; j < block.columns; j += kLanes) {
-      const StepLanes<kRows> lanes{a + k,
-                                   &a_labels[k],
-                                   block.b + k * kPanelColumns + j,
-                                   block.b_labels + k / 2 * kPanelColumns + j,
-                                   &whole,
-                                   first_row * DeviceBlock::kGroups + k / kGroupLength,
-                                   k / kGroupLength * kPanelColumns + j};
-      float* sums = block.sums + first_row * block.stride + j;
-      if constexpr (kRows == 1) {
-        run_step_on_row<kUnit, kHalf>(row, lanes, sums);
-      } else {
-        run_step<kUnit, kHalf>(row, lanes, sums, block.stride);
+/// Puts the definition's results where the step at `k` has doubts. It began at output [i, j].
+HWY_NOINLINE void mend(const DeviceRow& row, const DeviceBlock& block, const StripStep& at,
+                       std::size_t i, std::size_t j, std::size_t k) {
+  for (std::size_t place = 0; place < at.rows * kStrip; place += kLanes) {
+    const Floats before = hn::Load(kFloats, at.c + place);
+    const Ints top = hn::Load(kInts, at.tops + place);
+    auto open = row.unit == Unit::mi300 || row.unit == Unit::mi300_fp8
+                    ? doubted(with_zero_last(magnitude_of(before)), top, kGreatestMi300Label)
+                    : doubted(with_zero_last(top), top, kGreatestLabel);
+    const std::size_t r = place / kStrip;
+    const std::size_t column = place % kStrip;
+    if (hn::AllFalse(kInts, open) || j + column >= block.columns) continue;
+    // Once a sum is special, every later step is in doubt, so that case is kept quick.
+    auto settled = hn::IsNaN(before);
+    if (row.unit != Unit::mma_sync && !hn::AllFalse(kFloats, hn::IsInf(before))) {
+      Floats plain = before;
+      for (std::size_t n = 0; n < static_cast<std::size_t>(row.length); ++n) {
+        const Floats of_a = hn::Set(kFloats, at.a[r * DeviceBlock::kRowStride + n]);
+        const Floats of_b = hn::Load(kFloats, at.b + n * kPanelColumns + column);
+        // On mi300 a product overflows by itself.
+        plain = row.unit == Unit::mi300 ? hn::Add(hn::Mul(of_a, of_b), plain)
+                                        : hn::MulAdd(of_a, of_b, plain);
       }
+      if (row.takes_scales()) {
+        // Of a scale, only a NaN can change an infinite sum.
+        const std::size_t group = k / kGroupLength;
+        const float of_a = block.a_groups.scales[(i + r) * DeviceBlock::kGroups + group];
+        const float* const of_b = block.b_groups.scales + group * kPanelColumns + j + column;
+        plain = hn::MulAdd(hn::Load(kFloats, of_b), hn::Set(kFloats, of_a * 0), plain);
+      }
+      settled = hn::Or(settled, hn::And(hn::IsInf(before), hn::IsInf(plain)));
+    }
+    float* const results = at.results + place;
+    hn::Store(hn::IfThenElse(settled, before, hn::Load(kFloats, results)), kFloats, results);
+    open = hn::And(hn::AndNot(hn::RebindMask(kInts, settled), open),
+                   hn::FirstN(kInts, std::min(kLanes, block.columns - j - column)));
+    for (auto lane = hn::FindFirstTrue(kInts, open); lane >= 0;
+         lane = hn::FindFirstTrue(kInts, open)) {
+      results[lane] = block.defined(row, i + r, j + column + lane, k, at.c[place + lane]);
+      open = hn::AndNot(hn::FirstN(kInts, lane + 1), open);
     }
   }
 }
 
-template <Unit kUnit, bool kHalf = false>
-void run(const DeviceRow& row, const DeviceBlock& block) {
-  label_b(row, block);
-  std::size_t i = 0;
-  for (; i + kGroupRows <= block.rows; i += kGroupRows) {
-    run_rows<kUnit, kHalf, kGroupRows>(row, block, i);
+bool mma_sync_step(const DeviceRow& row, const StripStep& whole) {
+  const StepKernel part = row.half_partials ? nvidia_step<true, false> : nvidia_step<false, false>;
+  const std::size_t count = whole.rows * kStrip;
+  HWY_ALIGN PerOutput<float> early;
+  HWY_ALIGN PerOutput<std::int32_t> early_tops;
+  std::fill_n(whole.results, count, 0.0F);
+  bool has_doubt = false;
+  {
+    const RoundingTowardZero rounding(!row.half_partials);
+    StripStep at = whole;
+    at.places = {0, 1, 4};
+    at.c = whole.results;
+    at.results = early.data();
+    at.tops = early_tops.data();
+    has_doubt = part(row, at);
+    at = whole;
+    at.places = {2, 1, 4};
+    at.c = early.data();
+    has_doubt = part(row, at) || has_doubt;
   }
-  for (; i < block.rows; ++i) run_rows<kUnit, kHalf, 1>(row, block, i);
+  for (std::size_t i = 0; i < count; i += kLanes) {
+    const Floats sum =
+        hn::Add(hn::Load(kFloats, whole.c + i), hn::Load(kFloats, whole.results + i));
+    hn::Store(row.half_partials ? to_half(sum) : sum, kFloats, whole.results + i);
+    if (!has_doubt) continue;
+    const Ints top = hn::Load(kInts, &early_tops[i]);
+    const auto open = doubted(with_zero_last(top), top, kGreatestLabel);
+    hn::Store(hn::IfThenElse(open, top, hn::Load(kInts, whole.tops + i)), kInts, whole.tops + i);
+  }
+  return has_doubt;
+}
+
+StepKernel kernel_for(const DeviceRow& row) {
+  switch (row.unit) {
+    case Unit::mma_sync: return mma_sync_step;
+    case Unit::mi300: return mi300_step<false>;
+    case Unit::mi300_fp8: return mi300_step<true>;
+    case Unit::rdna3: return rdna3_step;
+    case Unit::mx: return nvidia_step<false, true>;
+    default: break;
+  }
+  if (row.half_partials) return nvidia_step<true, false>;
+  // The devices that keep fewer bits of a result keep as few of a product.
+  return row.result_bits < Format::fp32().man() ? narrow_step : nvidia_step<false, false>;
+}
+
+HWY_INLINE void split_by_sign(const float* b, std::size_t length, float* out) {
+  for (; length > 0; --length, b += kPanelColumns, out += 2 * kStrip) {
+    for (std::size_t j = 0; j < kStrip; j += kLanes) {
+      const Floats values = hn::Load(kFloats, b + j);
+      hn::Store(hn::Max(values, hn::Zero(kFloats)), kFloats, out + j);
+      hn::Store(hn::Min(values, hn::Zero(kFloats)), kFloats, out + kStrip + j);
+    }
+  }
+}
+
+/// All steps of the band at row i and the strip at column j. The first band prepares b.
+HWY_NOINLINE void run_band(const DeviceRow& row, const DeviceBlock& block, StepKernel kernel,
+                           std::size_t i, std::size_t j) {
+  constexpr std::size_t kCount = kBandRows * kStrip;
+  HWY_ALIGN std::array<float, 2 * kCount> sums;
+  HWY_ALIGN std::array<std::int32_t, kCount> tops;
+  const std::size_t rows = std::min(kBandRows, block.rows - i);
+  const auto length = static_cast<std::size_t>(row.length);
+  float* const outputs = block.sums + i * block.stride + j;
+  float* c = sums.data();
+  float* results = c + kCount;
+  for (std::size_t r = 0; r < rows; ++r) {
+    hwy::CopyBytes<kStrip * sizeof(float)>(outputs + r * block.stride, c + r * kStrip);
+  }
+  for (std::size_t k = 0, index = 0; k < block.depth; k += length, ++index) {
+    // What no other band needs is not kept.
+    const std::size_t slot = block.rows > kBandRows ? index : 0;
+    const float* const b = block.b + k * kPanelColumns + j;
+    std::uint8_t* const gaps = &block.work->gaps[slot * length * kStrip];
+    std::int8_t* const bases = &block.work->bases[slot * kStrip];
+    float* const by_sign = &block.work->by_sign[2 * slot * length * kStrip];
+    if (i == 0) label_strip(row, b, gaps, bases);
+    if (i == 0 && kernel == narrow_step) split_by_sign(b, length, by_sign);
+    const std::size_t in_a = i * DeviceBlock::kRowStride + k;
+    const std::size_t group = k / kGroupLength;
+    const StripStep at{
+        rows,
+        block.a + in_a,
+        b,
+        by_sign,
+        {block.a_gaps + in_a, block.a_bases + i * DeviceBlock::kMostSteps + index, gaps, bases},
+        {},
+        block.a_groups.labels + i * DeviceBlock::kGroups + group,
+        block.b_groups.labels + group * kPanelColumns + j,
+        c,
+        results,
+        tops.data()};
+    if (HWY_UNLIKELY(kernel(row, at))) mend(row, block, at, i, j, k);
+    std::swap(c, results);
+  }
+  for (std::size_t r = 0; r < rows; ++r) {
+    hwy::CopyBytes<kStrip * sizeof(float)>(c + r * kStrip, outputs + r * block.stride);
+  }
 }
 
 }  // namespace
 }  // namespace device
 
+std::size_t device_strip_kernel() { return device::kStrip; }
+
+void label_rows_kernel(const DeviceRow& row, const DeviceBlock& block) {
+  for (std::size_t i = 0; i < block.rows; ++i) {
+    const std::size_t first = i * DeviceBlock::kRowStride;
+    device::label_row(row, block.a + first, block.depth, block.a_gaps + first,
+                      block.a_bases + i * DeviceBlock::kMostSteps);
+  }
+}
+
 void device_steps_kernel(const DeviceRow& row, const DeviceBlock& block) {
-  using device::run;
-  const bool half = row.half_partials;
-  switch (row.unit) {
-    case Unit::nvidia: (half ? run<Unit::nvidia, true> : run<Unit::nvidia>)(row, block); break;
-    case Unit::mma_sync:
-      (half ? run<Unit::mma_sync, true> : run<Unit::mma_sync>)(row, block);
-      break;
-    case Unit::mi300: run<Unit::mi300>(row, block); break;
-    case Unit::mi300_fp8: run<Unit::mi300_fp8>(row, block); break;
-    case Unit::rdna3: run<Unit::rdna3>(row, block); break;
-    case Unit::mx: run<Unit::mx>(row, block); break;
-    case Unit::fp4_groups: device::run_fp4_groups(row, block); break;
+  if (row.unit == Unit::fp4_groups) return device::run_fp4_groups(row, block);
+  const device::StepKernel kernel = device::kernel_for(row);
+  const device::RoundingTowardZero rounding((row.unit == Unit::nvidia || row.unit == Unit::mx) &&
+                                            !row.half_partials);
+  for (std::size_t j = 0; j < block.columns; j += device::kStrip) {
+    for (std::size_t i = 0; i < block.rows; i += device::kBandRows) {
+      device::run_band(row, block, kernel, i, j);
+    }
   }
 }
 
@@ -218,10 +225,9 @@ void device_steps_definition(const DeviceRow& row, const DeviceBlock& block) {
   for (std::size_t i = 0; i < block.rows; ++i) {
     for (std::size_t j = 0; j < block.columns; ++j) {
       float& sum = block.sums[i * block.stride + j];
-      const float* a = block.a + i * DeviceBlock::kDepth;
-      sum = row.takes_scales()
-                ? scaled_chain(row, block.products(i, j), sum)
-                : device_chain(row, {a, 1, block.b + j, kPanelColumns, block.depth}, sum);
+      for (std::size_t k = 0; k < block.depth; k += static_cast<std::size_t>(row.length)) {
+        sum = block.defined(row, i, j, k, sum);
+      }
     }
   }
 }
@@ -231,6 +237,16 @@ void round_half_partials_definition(float* values, std::size_t count) {
 }
 
 }  // namespace
+
+std::size_t device_strip_columns() {
+  const auto kernel = FEWBITS_DISPATCH(device_strip_kernel, decltype(&device_strip_columns){});
+  return kernel != nullptr ? kernel() : kPanelColumns;
+}
+
+void label_rows(const DeviceRow& row, const DeviceBlock& block) {
+  const auto kernel = FEWBITS_DISPATCH(label_rows_kernel, decltype(&label_rows){});
+  if (kernel != nullptr && row.unit != Unit::fp4_groups) kernel(row, block);
+}
 
 void run_device_steps(const DeviceRow& row, const DeviceBlock& block) {
   FEWBITS_DISPATCH(device_steps_kernel, &device_steps_definition)(row, block);

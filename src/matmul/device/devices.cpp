@@ -113,7 +113,7 @@ DeviceRow row_of(const Instruction& instruction, bool half, const Format& a, con
 }
 
 /// "fp16, bf16, any pair of e4m3fn/e5m2".
-std::string operands_of(Device device, const Format& partials) {
+[[gnu::cold]] std::string operands_of(Device device, const Format& partials) {
   std::vector<std::string> groups;
   for (const Instruction& instruction : kInstructions) {
     if (!offers(instruction, device, partials)) continue;
@@ -127,7 +127,7 @@ std::string operands_of(Device device, const Format& partials) {
   return fmt::format("{}", fmt::join(groups, ", "));
 }
 
-std::string pair_name(const Format& a, const Format& b) {
+[[gnu::cold]] std::string pair_name(const Format& a, const Format& b) {
   return a == b ? a.to_string() : fmt::format("{} x {}", a.to_string(), b.to_string());
 }
 

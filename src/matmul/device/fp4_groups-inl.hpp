@@ -45,9 +45,9 @@ class WideSum {
 };
 
 /// The step at `k` for outputs [i, j] onward, given the groups' sums of stored values.
-HWY_INLINE void join_groups(const DeviceRow& row, const DeviceBlock& block, std::size_t i,
-                            std::size_t j, std::size_t k, const float* group_sums,
-                            std::size_t group_stride) {
+HWY_NOINLINE inline void join_groups(const DeviceRow& row, const DeviceBlock& block, std::size_t i,
+                                     std::size_t j, std::size_t k, const float* group_sums,
+                                     std::size_t group_stride) {
   const GroupArrays& of_a = block.a_groups;
   const GroupArrays& of_b = block.b_groups;
   const std::size_t a_group = i * DeviceBlock::kGroups + k / kGroupLength;
@@ -88,26 +88,24 @@ HWY_INLINE void join_groups(const DeviceRow& row, const DeviceBlock& block, std:
   HWY_ALIGN std::array<float, kLanes> before{};
   hn::Store(c, kFloats, before.data());
   for (std::size_t lane = 0; lane < kLanes && j + lane < block.columns; ++lane) {
-    const ScaledProducts products =
-        block.products(i, j + lane).part(k, kGroupsInStep * kGroupLength);
-    sums[lane] = scaled_chain(row, products, before[lane]);
+    sums[lane] = block.defined(row, i, j + lane, k, before[lane]);
   }
 }
 
 template <std::size_t kRows>
-void run_fp4_rows(const DeviceRow& row, const DeviceBlock block, std::size_t first_row) {
-  constexpr std::size_t kColumns = DeviceBlock::kColumnUnit;
+void run_fp4_rows(const DeviceRow& row, const DeviceBlock& block, std::size_t first_row) {
+  constexpr std::size_t kColumns = 16;
   constexpr std::size_t kOutputs = kRows * kColumns;
   HWY_ALIGN static constexpr std::array<float, kColumns> kZeros{};
   HWY_ALIGN std::array<float, kGroupsInStep * kOutputs> group_sums;
-  const float* const a = block.a + first_row * DeviceBlock::kDepth;
+  const float* const a = block.a + first_row * DeviceBlock::kRowStride;
   for (std::size_t k = 0; k < block.depth; k += kGroupsInStep * kGroupLength) {
     for (std::size_t j = 0; j < block.columns; j += kColumns) {
       for (std::size_t g = 0; g < kGroupsInStep; ++g) {
         const std::size_t first = k + g * kGroupLength;
         FmaTile<float, kRows, kColumns / kLanes> tile;
         tile.load(kZeros.data(), 0);
-        tile.add_products(a + first, DeviceBlock::kDepth, block.b + first * kPanelColumns + j,
+        tile.add_products(a + first, DeviceBlock::kRowStride, block.b + first * kPanelColumns + j,
                           kPanelColumns, kGroupLength);
         tile.store(&group_sums[g * kOutputs], kColumns);
       }
