@@ -119,7 +119,7 @@ bool set_order(Accumulator& accumulator, std::string_view key, std::string_view 
 
 }  // namespace
 
-Accumulator Accumulator::parse(std::string_view text) {
+[[gnu::cold]] Accumulator Accumulator::parse(std::string_view text) {
   detail::Spelling spelling = detail::split_spelling(text, "accumulator");
   const std::optional<std::size_t> interval = take_interval(spelling);
   Accumulator order;
@@ -163,7 +163,7 @@ Accumulator Accumulator::parse(std::string_view text) {
   return accumulator;
 }
 
-std::string Accumulator::to_string() const {
+[[gnu::cold]] std::string Accumulator::to_string() const {
   std::string text(kind == Kind::device ? detail::name_of(detail::kDeviceNames, device)
                                         : detail::name_of(kKindNames, kind));
   if (kind == Kind::rounded || kind == Kind::ipu) {

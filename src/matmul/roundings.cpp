@@ -4,8 +4,8 @@
 
 namespace fewbits::detail {
 
-AccumulatorRoundings roundings_of(const Accumulator& accumulator, const Format& a,
-                                  const Format& b) {
+[[gnu::cold]] AccumulatorRoundings roundings_of(const Accumulator& accumulator, const Format& a,
+                                                const Format& b) {
   using Kind = Accumulator::Kind;
   const ResolvedAccumulator resolved = resolve(accumulator, a, b);
   AccumulatorRoundings result;

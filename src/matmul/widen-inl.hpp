@@ -88,17 +88,29 @@ class ByteWidener {
 
   [[nodiscard]] float factor() const { return factor_; }
   HWY_INLINE FloatVector load(const Code* codes) const {
-    // The sign fills all bits above the code's, and the mask keeps the top one.
-    auto code = hn::PromoteTo(Halves(), hn::LoadU(hn::Rebind<Code, FloatLanes>(), codes));
-    if (spare_bits_ != 8)
-      code = hn::ShiftRightSame(hn::ShiftLeftSame(code, spare_bits_), spare_bits_);
-    const auto halves = hn::And(hn::Mul(code, to_place_), mask_);
-    return hn::PromoteTo(FloatLanes(),
-                         hn::BitCast(hn::Rebind<hwy::float16_t, FloatLanes>(), halves));
+    const hn::Half<Halves> half;
+    const auto halves =
+        placed(half, codes, hn::LowerHalf(half, to_place_), hn::LowerHalf(half, mask_));
+    return hn::PromoteTo(FloatLanes(), halves);
+  }
+  /// The fp16 values that `load` would widen, for two vectors.
+  HWY_INLINE void store_halves(const Code* codes, hwy::float16_t* out) const {
+    hn::Store(placed(Halves(), codes, to_place_, mask_), hn::Rebind<hwy::float16_t, Halves>(), out);
   }
 
  private:
-  using Halves = hn::Rebind<std::int16_t, FloatLanes>;
+  using Halves = hn::Repartition<std::int16_t, FloatLanes>;
+
+  template <class D, class V>
+  [[nodiscard]] HWY_INLINE hn::Vec<hn::Rebind<hwy::float16_t, D>> placed(D d, const Code* codes,
+                                                                         V to_place, V mask) const {
+    // The sign fills all bits above the code's, and the mask keeps the top one.
+    V code = hn::PromoteTo(d, hn::LoadU(hn::Rebind<Code, D>(), codes));
+    if (spare_bits_ != 8)
+      code = hn::ShiftRightSame(hn::ShiftLeftSame(code, spare_bits_), spare_bits_);
+    return hn::BitCast(hn::Rebind<hwy::float16_t, D>(), hn::And(hn::Mul(code, to_place), mask));
+  }
+
   static constexpr int kHalfExp = 5;
   static constexpr int kHalfMan = 10;
   static constexpr int kHalfBias = 15;

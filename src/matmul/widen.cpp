@@ -38,6 +38,8 @@ namespace fewbits::detail::HWY_NAMESPACE {
 namespace {
 
 struct WidenRuns {
+  static constexpr std::size_t kRunsAhead = 16;
+
   template <class Widener>
   static HWY_INLINE void run(const Widener& widener, const CodeRuns& runs) {
     using Code = typename Widener::Code;
@@ -50,6 +52,13 @@ struct WidenRuns {
     for (std::size_t run = 0; run < count; ++run) {
       const Code* codes = reinterpret_cast<const Code*>(first) + run * code_stride;
       float* to = out + run * stride;
+      // The processor does not foresee short runs that lie far apart.
+      if (code_stride > 4 * length && run + kRunsAhead < count) {
+        const Code* const ahead = codes + kRunsAhead * code_stride;
+        __builtin_prefetch(ahead);
+        __builtin_prefetch(ahead + length / 2);
+        __builtin_prefetch(ahead + length - 1);
+      }
       // The last vector ends with the run, and overlaps the one before it.
       for (std::size_t i = 0; i + kFloatLanes < length; i += kFloatLanes) {
         hn::StoreU(load(codes + i), d, to + i);

@@ -5,7 +5,7 @@
 
 namespace fewbits::detail {
 
-MlpCasts::MlpCasts(const MlpOptions& options) {
+[[gnu::cold]] MlpCasts::MlpCasts(const MlpOptions& options) {
   DrawStreams streams;
   x = streams.next(options.operands.a);
   w_up = streams.next(options.operands.b);

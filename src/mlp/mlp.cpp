@@ -195,7 +195,7 @@ class Mlp::Layer {
   Activation activation_;
 };
 
-Mlp::Mlp(const Operand& w_up, const Operand& w_down, const MlpOptions& options) {
+[[gnu::cold]] Mlp::Mlp(const Operand& w_up, const Operand& w_down, const MlpOptions& options) {
   const detail::DefaultFloatFlags flags;
   check_shapes(w_up, w_down, options);
   detail::require_summable(options.operands.a, options.accumulate);

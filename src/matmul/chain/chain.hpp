@@ -24,6 +24,9 @@ inline constexpr std::size_t kChainOperandFloats = (kChainColumns + 24) * kChain
 inline constexpr std::size_t kChainScratchFloats =
     kChainOperandFloats + kMostPieces * kChainColumns;
 
+inline constexpr std::size_t kNibbleScratchBytes = 384 << 10;
+static_assert(kNibbleScratchBytes <= kChainScratchFloats * sizeof(float));
+
 /// How FORMAT/N rounds its running sums.
 struct PartialRounding {
   Caster caster;

@@ -143,7 +143,7 @@ HWY_NOINLINE void add_strip(const Band& band, std::size_t column) {
   if constexpr (Kind != Sums::folded) tile.load(sums, stride);
   const float* const next =
       column + kStrip < band.columns ? sums + kStrip : band.sums + Rows * stride;
-  for (std::size_t r = 0; r < Rows; ++r) {
+  for (std::size_t r = 0; r < Rows && Vectors > 1; ++r) {
     for (std::size_t j = 0; j < kStrip; j += kFloatsPerLine)
       __builtin_prefetch(next + r * stride + j);
   }
@@ -158,31 +158,33 @@ HWY_NOINLINE void add_strip(const Band& band, std::size_t column) {
   tile.store(sums, stride);
 }
 
-// Takes `Rows` rows off the top of the band.
-template <class Step, Sums Kind, std::size_t Rows>
-HWY_INLINE void add_rows(Band& band) {
-  std::size_t column = 0;
-  for (; column + kStrip - kFloatLanes < band.columns; column += kStrip) {
-    band.fetch_a_row();
-    add_strip<Step, Kind, Rows, kTileVectors>(band, column);
-  }
-  for (; column < band.columns; column += kFloatLanes) add_strip<Step, Kind, Rows, 1>(band, column);
-  band.a += Rows * kChainDepth;
-  band.sums += Rows * band.stride;
-  if (band.scales != nullptr) band.scales += Rows * band.stride;
-  if constexpr (Kind == Sums::folded) band.row_scales += Rows * kMostPieces;
-}
+// The kernels for some rows at once: for a whole strip, and for one vector of a ragged one.
+struct RowKernels {
+  std::size_t rows;
+  void (*strip)(const Band&, std::size_t);
+  void (*vector)(const Band&, std::size_t);
+};
 
-template <class Step, Sums Kind>
-void add_band(Band band, std::size_t rows) {
-  static_assert(kTileRows == 6);
-  if (rows == kTileRows) {
-    add_rows<Step, Kind, kTileRows>(band);
-    return;
+// From the tallest to a single row.
+template <class Step, Sums Kind, std::size_t... kRows>
+constexpr std::array<RowKernels, sizeof...(kRows)> kKernels{
+    {{kRows, add_strip<Step, Kind, kRows, kTileVectors>, add_strip<Step, Kind, kRows, 1>}...}};
+
+HWY_NOINLINE void add_band(Band band, std::size_t rows, const RowKernels* kernels) {
+  while (rows > 0) {
+    while (kernels->rows > rows) ++kernels;
+    std::size_t column = 0;
+    for (; column + kStrip - kFloatLanes < band.columns; column += kStrip) {
+      band.fetch_a_row();
+      kernels->strip(band, column);
+    }
+    for (; column < band.columns; column += kFloatLanes) kernels->vector(band, column);
+    rows -= kernels->rows;
+    band.a += kernels->rows * kChainDepth;
+    band.sums += kernels->rows * band.stride;
+    if (band.scales != nullptr) band.scales += kernels->rows * band.stride;
+    if (band.row_scales != nullptr) band.row_scales += kernels->rows * kMostPieces;
   }
-  if (rows >= 3) add_rows<Step, Kind, 3>(band);
-  if (rows % 3 == 2) add_rows<Step, Kind, 2>(band);
-  if (rows % 3 == 1) add_rows<Step, Kind, 1>(band);
 }
 
 // Operands as floats, one product to an instruction.
@@ -218,9 +220,10 @@ void pack_block(const StoredMatrix& b, Range depth, Range columns, float* spare,
 
 // `columns` count from the tile's first. `piece` is the length of pieces to fold, or 0.
 template <class Packing>
-void add_block(const Tile& tile, Range chain, Range depth, Range columns,
-               const PartialRounding* rounding, std::size_t piece, float* sums) {
+HWY_NOINLINE void add_block(const Tile& tile, Range chain, Range depth, Range columns,
+                            const PartialRounding* rounding, std::size_t piece, float* sums) {
   using Step = typename Packing::Step;
+  const RowKernels* const plain = kKernels<Step, Sums::plain, kTileRows, 3, 2, 1>.data();
   const auto places = [](std::size_t products) { return ceil_div(products, Packing::kProducts); };
   const Product& product = *tile.product;
   auto* const a = reinterpret_cast<float*>(tile.scratch);
@@ -258,15 +261,15 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
       band.interval = places(piece);
       band.row_scales = row_scales.data();
       band.column_scales = column_scales;
-      add_band<Step, Sums::folded>(band, rows);
+      add_band(band, rows, kKernels<Step, Sums::folded, kTileRows, 2, 1>.data());
     } else if (rounding == nullptr) {
-      add_band<Step, Sums::plain>(band, rows);
+      add_band(band, rows, plain);
     } else if (rounding->native_half) {
       band.first_step = places(rounding->products_left(chain, depth.begin));
       band.interval = places(rounding->interval);
       band.chain_ends = depth.end == chain.end;
       band.scales = tile.scales != nullptr ? tile.scales + offset : nullptr;
-      add_band<Step, Sums::to_half>(band, rows);
+      add_band(band, rows, kKernels<Step, Sums::to_half, kTileRows, 2, 1>.data());
     } else {
       check_interrupt();
       for (std::size_t k = depth.begin; k < depth.end;) {
@@ -275,7 +278,7 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
         band.a = a + places(k - depth.begin);
         band.b = b + places(k - depth.begin) * kStrip;
         band.depth = places(count);
-        add_band<Step, Sums::plain>(band, rows);
+        add_band(band, rows, plain);
         band.next_rows = {};
         k += count;
         if (count == step) rounding->round_block(tile, {i, i + rows}, columns, k - 1, sums);
@@ -285,8 +288,8 @@ void add_block(const Tile& tile, Range chain, Range depth, Range columns,
 }
 
 template <class Packing>
-void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
-                const PartialRounding* rounding, float* sums, std::size_t piece = 0) {
+HWY_NOINLINE void add_blocks(const Tile& tile, Range depth, std::size_t first_column,
+                             const PartialRounding* rounding, float* sums, std::size_t piece = 0) {
   // With few rows to use it, a block of b is small enough for the first-level cache.
   const bool few_rows = tile.rows.size() <= kFewRows;
   // Blocks follow b's memory too.

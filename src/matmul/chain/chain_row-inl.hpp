@@ -9,6 +9,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 
 #include "matmul/chain/chain.hpp"
 #include "matmul/fma_tile-inl.hpp"
@@ -30,7 +31,7 @@ struct StreamOneRow {
     for (std::size_t k = 0; k < depth; ++k, b += b_stride) {
       const auto factor = hn::Set(FloatLanes(), a[k]);
       FEWBITS_UNROLL
-      for (std::size_t i = 0; i < kPanelColumns * sizeof(*b); i += kCacheLine) {
+      for (std::size_t i = 0; ahead != 0 && i < kPanelColumns * sizeof(*b); i += kCacheLine) {
         __builtin_prefetch(reinterpret_cast<const std::byte*>(b) + ahead + i, 0, 2);
       }
       FEWBITS_UNROLL
@@ -39,6 +40,31 @@ struct StreamOneRow {
       }
     }
     panel.store(sums, 0);
+  }
+
+  /// Bytes go through the first-level cache as fp16. x86 widens that from memory for less than from
+  /// a register, and a whole vector of them is placed at once.
+  static HWY_INLINE void add_panel(const ByteWidener& widener, const float* a, std::size_t depth,
+                                   const ByteWidener::Code* b, std::size_t b_stride,
+                                   std::size_t ahead, float* sums) {
+    constexpr std::size_t kRows = 16;
+    HWY_ALIGN std::array<HalfWidener::Code, kRows * kPanelColumns> halves;
+    for (std::size_t k = 0; k < depth; k += kRows) {
+      const std::size_t count = std::min(kRows, depth - k);
+      for (std::size_t i = 0; i < count; ++i, b += b_stride) {
+        __builtin_prefetch(b + ahead, 0, 2);
+        FEWBITS_UNROLL
+        for (std::size_t j = 0; j < kPanelColumns; j += 2 * kFloatLanes) {
+          widener.store_halves(b + j, &halves[i * kPanelColumns + j]);
+        }
+      }
+      add_panel(HalfWidener(), a + k, count, halves.data(), kPanelColumns, 0, sums);
+    }
+  }
+
+  static HWY_NOINLINE void read_a(const Tile& tile, Range depth, float factor, float* a) {
+    widen(tile.product->a, tile.rows, depth, a, depth.size());
+    for (std::size_t k = 0; factor != 1 && k < depth.size(); ++k) a[k] *= factor;
   }
 
   /// Covers the first `columns` of the tile, which are whole panels.
@@ -51,10 +77,7 @@ struct StreamOneRow {
     auto* const a = reinterpret_cast<float*>(tile.scratch);
     for (std::size_t first = depth.begin; first < depth.end; first += kChainScratchFloats) {
       const std::size_t count = std::min(kChainScratchFloats, depth.end - first);
-      widen(tile.product->a, tile.rows, {first, first + count}, a, count);
-      if (widener.factor() != 1) {
-        for (std::size_t k = 0; k < count; ++k) a[k] *= widener.factor();
-      }
+      read_a(tile, {first, first + count}, widener.factor(), a);
       const std::size_t step = b.in_panels ? count : kRowsAtOnce;
       const std::size_t b_stride = b.panel_of(tile.columns.begin).size();
       // The processor's own fetching stops at the end of each page.

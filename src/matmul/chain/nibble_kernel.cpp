@@ -53,7 +53,7 @@ struct Counts {
   alignas(16) std::array<std::uint8_t, 16> of_code;
   float step;
 
-  static std::optional<Counts> of(const Format& format, int offset) {
+  [[gnu::cold]] HWY_NOINLINE static std::optional<Counts> of(const Format& format, int offset) {
     const double step = format.smallest_subnormal();
     if (format.bits() > 4 || format.is_table() || format.has_nan() || format.has_inf() ||
         std::max(format.max(), -format.lowest()) > kMostSteps * step ||
@@ -176,7 +176,7 @@ struct Block {
     const std::uint32_t* of_b = &b[column * (kDepth / kPerWord)];
     for (std::size_t index = 0; index < pieces; ++index) {
       std::array<Shorts, kCount * kTileVectors> sums;
-      const auto add_word = [&](bool is_first) HWY_ATTR {
+      const auto add_word = [&](bool is_first) HWY_ATTR __attribute__((always_inline)) {
         FEWBITS_UNROLL
         for (std::size_t r = 0; r < kCount; ++r) {
           std::uint32_t word = 0;
@@ -220,7 +220,7 @@ struct Block {
 bool fold_nibbles_kernel(const Tile& tile, std::size_t piece, float* sums) {
   using nibbles::Counts;
   using nibbles::kRows;
-  static_assert(sizeof(nibbles::Block) <= kChainScratchFloats * sizeof(float));
+  static_assert(sizeof(nibbles::Block) <= kNibbleScratchBytes);
   const Product& product = *tile.product;
   if (piece % kShortestPiece != 0 || piece > nibbles::kLongestPiece) return false;
   const std::optional<Counts> of_a = Counts::of(product.a.format, 0);

@@ -69,8 +69,8 @@ struct Units {
   double least_factor = 0;
 
   /// False if the lines cannot be integers of `bits` bits and a sign.
-  bool choose(const StoredMatrix& matrix, const Scales& scales, Range lines, std::size_t depth,
-              int bits) {
+  HWY_NOINLINE bool choose(const StoredMatrix& matrix, const Scales& scales, Range lines,
+                           std::size_t depth, int bits) {
     const double largest = std::max(matrix.format.max(), -matrix.format.lowest());
     if (largest >= std::ldexp(matrix.format.smallest_subnormal(), bits) ||
         std::abs(std::ilogb(largest)) > 60) {
@@ -94,7 +94,7 @@ struct Units {
     return static_cast<float>(std::max(scale * inverses[line], least_factor));
   }
 
-  void apply_to(LineFacts& facts, std::size_t count) const {
+  HWY_NOINLINE void apply_to(LineFacts& facts, std::size_t count) const {
     for (std::size_t i = 0; i < count; ++i) facts.scales[i] /= inverses[i];
   }
 };
@@ -217,7 +217,7 @@ struct Block {
         const Ints factor = hn::Set(kInts, word);
         FEWBITS_UNROLL
         for (std::size_t v = 0; v < kTileVectors; ++v) {
-          tile[r][v] = Words::dot(tile[r][v], strip[v], factor);
+          tile[r][v] = in_register(Words::dot(tile[r][v], strip[v], factor));
         }
       }
     }
@@ -289,7 +289,8 @@ bool sum_as_integers_kernel(const Tile& tile, LineFacts& rows, LineFacts& column
     return true;
   }
 #endif
-  return integers::sum_as<integers::Shorts>(tile, rows, columns, sums);
+  return sum_as_nibbles(tile, sums) ||
+         integers::sum_as<integers::Shorts>(tile, rows, columns, sums);
 }
 
 }  // namespace fewbits::detail::HWY_NAMESPACE

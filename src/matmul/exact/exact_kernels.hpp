@@ -30,6 +30,9 @@ struct LineFacts {
 /// by which it multiplies the lines' scales. Otherwise returns false, and may have spoilt `sums`.
 bool sum_as_integers(const Tile& tile, LineFacts& rows, LineFacts& columns, double* sums);
 
+/// The same for small blocks of four-bit values, with nothing to multiply the scales by.
+bool sum_as_nibbles(const Tile& tile, double* sums);
+
 enum class Terms : std::uint8_t { products, magnitudes };
 
 /// Sums in float64, and measures norms and quanta. Returns a bound on a sum's error, as a share of
