@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
 #include "format/names.hpp"
+#include "matmul/device/device_kernel.hpp"
 #include "matmul/driver.hpp"
 #include "matmul/late/late_operand.hpp"
 #include "quant/hadamard.hpp"
@@ -42,6 +43,10 @@ Tensor multiply_as_given(const Operand& a, const Operand& b, const MatmulOptions
 // Every accumulator treats its two operands alike, but draws and an output's blocks go by position.
 bool is_better_transposed(const Operand& a, const Operand& b, const MatmulOptions& types) {
   constexpr std::size_t kFewColumns = 12;
+  // A device's kernel takes a whole strip of columns at a time.
+  const std::size_t few_columns = types.accumulate.kind == Accumulator::Kind::device
+                                      ? std::max(kFewColumns, detail::device_strip_columns() / 2)
+                                      : kFewColumns;
   const Shape& left = detail::shape_of(a);
   const Shape& right = detail::shape_of(b);
   if (left.size() != 2 || right.size() > 2 || left[0] < detail::kPanelColumns) return false;
@@ -53,7 +58,7 @@ bool is_better_transposed(const Operand& a, const Operand& b, const MatmulOption
     return quantized == nullptr || quantized->scheme().grouping == Grouping::tiles;
   };
   if (draws(types.operands.a.rounding) || !has_tiles(a) || !has_tiles(b)) return false;
-  return right.size() == 1 || (right[1] <= kFewColumns && !draws(types.operands.b.rounding) &&
+  return right.size() == 1 || (right[1] <= few_columns && !draws(types.operands.b.rounding) &&
                                !draws(types.accumulate.rounding) && !draws(types.output.rounding) &&
                                !types.output.chooses_scales());
 }

@@ -80,7 +80,9 @@ Format summed_format(const Scheme& scheme) {
   return bits <= 16 ? Format::integers(bits, true) : Format::fp32();
 }
 
-PlainOperand::PlainOperand(const Quantized& given) : format(summed_format(given.scheme())) {
+// What takes time here is in the casts that it calls.
+[[gnu::cold]] PlainOperand::PlainOperand(const Quantized& given)
+    : format(summed_format(given.scheme())) {
   const Quantized tensor = given.as_tiles();
   const Scheme& scheme = tensor.scheme();
   if (scheme.has(Level::Role::offset)) {

@@ -134,7 +134,7 @@ TEST(Thin, AChangedWeightNeverMeetsAnOldScale) {
 TEST(Thin, FewColumnsEqualThoseOfAWideProduct) {
   constexpr std::size_t kHeight = 70;
   constexpr std::size_t kDepth = 100;
-  constexpr std::size_t kWide = 20;
+  constexpr std::size_t kWide = 40;
   const auto left = random_values(kHeight * kDepth, -6, 2, 1);
   const auto right = random_values(kDepth * kWide, -6, 2, 2);
   const auto bias = random_values(kHeight, -2, 2, 3);
@@ -152,7 +152,7 @@ TEST(Thin, FewColumnsEqualThoseOfAWideProduct) {
     options.bias = TensorView(bias, {kHeight, 1});
     const Tensor wide = matmul(a, b, options);
     for_each_isa([&] {
-      for (const std::size_t n : {1, 3}) {
+      for (const std::size_t n : {1, 3, 15}) {
         EXPECT_EQ(bits_of(matmul(a, detail::slice(b, 1, 0, n), options)),
                   bits_of(Tensor::copy_of(detail::slice(wide, 1, 0, n))));
       }
