@@ -99,7 +99,6 @@ class Engine {
         stage.reference_wrong = stage.reference_given && references_.is_wrong(index, assessment);
         describe(stage, assessment);
         decide(stage, assessment, stage.against_replay->max_abs == 0);
-        references_.of(index, &assessment);
       }
       pass_on(stage);
     }

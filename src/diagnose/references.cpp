@@ -1,7 +1,7 @@
 #include "diagnose/references.hpp"
 
 #include "graph/updated_product.hpp"
-#include "noise/analytic/lone_product.hpp"
+#include "noise/lone_product.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {
@@ -80,21 +80,20 @@ References::References(const Case& input, StageGraphs& graphs) : case_(input), g
   for (const Stage& stage : input.stages) values_.push_back(stage.reference);
 }
 
-Value References::of(std::size_t stage, const Assessment* assessment) {
-  const Shape& shape = graphs_.shape(stage);
-  if (!values_[stage]) {
-    StageGraphs::Known known;
-    for (const auto& value : values_) known.push_back(value ? &*value : nullptr);
-    const Graph graph = graphs_.segment(stage, known).graph;
-    Memo memo = assessment != nullptr ? assessment->memo : Memo{};
-    const auto updated =
-        assessment != nullptr ? from_replay(graph, *assessment, memo) : std::nullopt;
-    keep(stage,
-         updated ? *updated
-                 : to_doubles(evaluate(graph.root, whole_region(shape), {.known = &memo})),
-         graph.output);
-  }
-  return reshaped(value_of(*values_[stage]), shape);
+Value References::of(std::size_t stage) {
+  if (!values_[stage]) compute(stage, graph_of(stage), {});
+  return reshaped(value_of(*values_[stage]), graphs_.shape(stage));
+}
+
+Graph References::graph_of(std::size_t stage) {
+  StageGraphs::Known known;
+  for (const auto& value : values_) known.push_back(value ? &*value : nullptr);
+  return graphs_.segment(stage, known).graph;
+}
+
+void References::compute(std::size_t stage, const Graph& graph, const Memo& known) {
+  const Region all = whole_region(graphs_.shape(stage));
+  keep(stage, to_doubles(evaluate(graph.root, all, {.known = &known})), graph.output);
 }
 
 void References::keep(std::size_t stage, const Doubles& exact, std::optional<Cast> output) {
@@ -106,9 +105,15 @@ void References::keep(std::size_t stage, const Doubles& exact, std::optional<Cas
 void References::offer(std::size_t stage, const StageGraphs::Segment& segment,
                        const Assessment& assessment) {
   const auto has_reference = [&](std::size_t index) { return values_[index].has_value(); };
+  if (has_reference(stage)) return;
   if (assessment.liberties.empty() && segment.known.empty() &&
       std::ranges::none_of(segment.stages, has_reference))
-    keep(stage, assessment.expected.value, assessment.graph.output);
+    return keep(stage, assessment.expected.value, assessment.graph.output);
+  const Graph graph = graph_of(stage);
+  Memo memo = assessment.memo;
+  if (const auto updated = from_replay(graph, assessment, memo))
+    return keep(stage, *updated, graph.output);
+  compute(stage, graph, memo);
 }
 
 bool References::is_wrong(std::size_t stage, const Assessment& assessment) {

@@ -11,15 +11,16 @@ class References {
  public:
   References(const Case& input, StageGraphs& graphs);
 
-  /// The assessment of that stage, if there is one, has done some of the work.
-  Value of(std::size_t stage, const Assessment* assessment = nullptr);
-  /// Saves a replay: one that starts from the case's tensors is the reference too.
+  Value of(std::size_t stage);
+  /// Makes the reference from the work of a replay. One that starts from the case's tensors is it.
   void offer(std::size_t stage, const StageGraphs::Segment& segment, const Assessment& assessment);
   /// Whether a given reference follows from its inputs neither as declared nor in high precision.
   bool is_wrong(std::size_t stage, const Assessment& assessment);
   Crossings crossings(std::size_t stage, const StageDiagnosis& figures);
 
  private:
+  Graph graph_of(std::size_t stage);
+  void compute(std::size_t stage, const Graph& graph, const Memo& known);
   void keep(std::size_t stage, const Doubles& exact, std::optional<Cast> output);
 
   const Case& case_;

@@ -64,7 +64,7 @@ bool is_patternless(const Examined& part) {
 Examined narrowed(Examined part) {
   const auto is_widespread = [](const Judgement& found) { return 4 * found.beyond > found.judged; };
   const Floats& ratios = part.judgement.ratios;
-  if (part.expected.spread || ratios.columns < 4 * kTellingColumns ||
+  if (part.expected.spread || ratios.rows < kTellingRows || ratios.columns < 4 * kTellingColumns ||
       !is_widespread(part.judgement))
     return part;
   const std::size_t worst = std::ranges::max_element(ratios.span()) - ratios.span().begin();
@@ -75,7 +75,7 @@ Examined narrowed(Examined part) {
   Examined some{region, take_columns(part.actual, columns),
                 part.expected.part(spread_indices(ratios.rows, ratios.rows), columns)};
   some.judgement = judge(some.expected, some.actual);
-  return is_widespread(some.judgement) && ratios.rows >= kTellingRows ? some : part;
+  return is_widespread(some.judgement) ? some : part;
 }
 
 /// Looks for the liberties that a device has taken, on a part of its checkpoint.
@@ -94,8 +94,7 @@ class LibertySearch {
 
   /// Calls `accepts` for each variant with which the part passes, until it is true. More noise
   /// may clear a device, but confirms no cause.
-  bool run(const std::function<bool(const Variant&, const Examined&)>& accepts,
-           bool with_noise = true) {
+  bool run(FunctionRef<bool(const Variant&, const Examined&)> accepts, bool with_noise = true) {
     const auto works = [&](const Variant& variant) {
       Memo memo = memo_;
       const Examined tried = examine_well(variant.graph, part_.region, actual_, memo);
