@@ -266,6 +266,11 @@ def scaled_mm(a: numpy.typing.ArrayLike, b: numpy.typing.ArrayLike, scale_a: num
     `output` is multiplied by `scale_result`, and saturates.
     """
 
+class _LinearProduct:
+    def __init__(self, arg0: fewbits._types.NumberType | Sequence[fewbits._types.NumberType], arg1: str, arg2: fewbits._types.NumberType, /) -> None: ...
+
+    def run(self, x: object, weight: object, bias: object | None) -> numpy.typing.NDArray[Any]: ...
+
 class Mlp:
     """The layer activation(x @ w_up + b_up) @ w_down + b_down."""
 

@@ -5,6 +5,7 @@
 #include "arrays.hpp"
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
+#include "dlpack.hpp"
 #include "fewbits/mlp.hpp"
 #include "number_types.hpp"
 #include "operands.hpp"
@@ -55,6 +56,31 @@ NdArray multiply(const OperandLike& a, const OperandLike& b, const ArrayLike& c,
   const OperandInput left = operand_input(a.object, "a");
   const OperandInput right = operand_input(b.object, "b");
   return to_numpy(without_gil([&] { return matmul(left.operand, right.operand, options); }));
+}
+
+/// A linear layer's settings, read once. Its tensors come as DLPack capsules, the weight as [out,
+/// in].
+struct LinearProduct {
+  MatmulOptions options;
+
+  [[nodiscard]] NdArray run(nb::handle x, nb::handle weight, nb::handle bias) const {
+    BorrowedCapsule left(x, "x");
+    BorrowedCapsule right(weight, "weight");
+    const Operand a(std::move(left.view));
+    const Operand b(right.view.transposed());
+    if (bias.is_none()) return to_numpy(without_gil([&] { return matmul(a, b, options); }));
+    const BorrowedCapsule addend(bias, "bias");
+    MatmulOptions biased = options;
+    biased.bias = addend.view;
+    return to_numpy(without_gil([&] { return matmul(a, b, biased); }));
+  }
+};
+
+void construct_linear(LinearProduct* self, const OperandTypesLike& operands,
+                      std::string_view accumulate, const NumberTypeLike& output) {
+  new (self) LinearProduct{{.operands = operand_types(operands),
+                            .accumulate = Accumulator::parse(accumulate),
+                            .output = number_type(output.object, "output")}};
 }
 
 NdArray multiply_scaled(const ArrayLike& a, const ArrayLike& b, const ArrayLike& scale_a,
@@ -131,6 +157,10 @@ void bind_matmul(nb::module_& module) {
       "`accumulate` names the GPU and the order of its sums, such as 'h100,promote=128'. The\n"
       "scales are single numbers, or one for each row of `a` and each column of `b`. An FP8\n"
       "`output` is multiplied by `scale_result`, and saturates.");
+
+  nb::class_<LinearProduct>(module, "_LinearProduct")
+      .def("__init__", &construct_linear)
+      .def("run", &LinearProduct::run, "x"_a, "weight"_a, "bias"_a.none());
 
   nb::class_<Mlp>(module, "Mlp", "The layer activation(x @ w_up + b_up) @ w_down + b_down.")
       .def("__init__", &construct_mlp, "w_up"_a, "w_down"_a, nb::kw_only(), "b_up"_a = nb::none(),

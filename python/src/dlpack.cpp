@@ -1,7 +1,6 @@
 #include "dlpack.hpp"
 
 #include <fmt/core.h>
-#include <nanobind/ndarray.h>
 
 #include <array>
 #include <optional>
@@ -20,22 +19,25 @@ struct DlpackOwner {
 struct DlpackFormat {
   Code code;
   int bits;
-  const char* name;
+  Format format;
 };
 
-constexpr std::array<DlpackFormat, 11> kDlpackFormats{{
-    {Code::Float, 16, "fp16"},
-    {Code::Float, 32, "fp32"},
-    {Code::Bfloat, 16, "bf16"},
-    {Code::Float8_E3M4, 8, "float8_e3m4"},
-    {Code::Float8_E4M3, 8, "float8_e4m3"},
-    {Code::Float8_E4M3B11FNUZ, 8, "float8_e4m3b11fnuz"},
-    {Code::Float8_E4M3FN, 8, "float8_e4m3fn"},
-    {Code::Float8_E4M3FNUZ, 8, "float8_e4m3fnuz"},
-    {Code::Float8_E5M2, 8, "float8_e5m2"},
-    {Code::Float8_E5M2FNUZ, 8, "float8_e5m2fnuz"},
-    {Code::Float8_E8M0FNU, 8, "float8_e8m0fnu"},
-}};
+const auto& dlpack_formats() {
+  static const std::array<DlpackFormat, 11> formats{{
+      {Code::Float, 16, Format::parse("fp16")},
+      {Code::Float, 32, Format::parse("fp32")},
+      {Code::Bfloat, 16, Format::parse("bf16")},
+      {Code::Float8_E3M4, 8, Format::parse("float8_e3m4")},
+      {Code::Float8_E4M3, 8, Format::parse("float8_e4m3")},
+      {Code::Float8_E4M3B11FNUZ, 8, Format::parse("float8_e4m3b11fnuz")},
+      {Code::Float8_E4M3FN, 8, Format::parse("float8_e4m3fn")},
+      {Code::Float8_E4M3FNUZ, 8, Format::parse("float8_e4m3fnuz")},
+      {Code::Float8_E5M2, 8, Format::parse("float8_e5m2")},
+      {Code::Float8_E5M2FNUZ, 8, Format::parse("float8_e5m2fnuz")},
+      {Code::Float8_E8M0FNU, 8, Format::parse("float8_e8m0fnu")},
+  }};
+  return formats;
+}
 
 std::optional<ElementType> type_in_dlpack(const nb::dlpack::dtype& dtype) {
   using enum ElementType::Kind;
@@ -45,15 +47,36 @@ std::optional<ElementType> type_in_dlpack(const nb::dlpack::dtype& dtype) {
   if (code == Code::Int) return ElementType{signed_integer, bytes};
   if (code == Code::UInt || code == Code::Bool) return ElementType{unsigned_integer, bytes};
   if (code == Code::Float && bytes == sizeof(double)) return ElementType::of<double>();
-  for (const DlpackFormat& known : kDlpackFormats) {
+  for (const DlpackFormat& known : dlpack_formats()) {
     if (known.code == code && known.bits == dtype.bits) {
-      return ElementType::coded(Format::parse(known.name));
+      return ElementType::coded(known.format);
     }
   }
   return std::nullopt;
 }
 
+MutableView view_of(const nb::ndarray<nb::ro>& elements, const char* name) {
+  const auto type = elements.is_valid() ? type_in_dlpack(elements.dtype()) : std::nullopt;
+  if (!type) {
+    throw nb::type_error(fmt::format("{} must hold real numbers of 8 to 64 bits", name).c_str());
+  }
+  MutableView view(const_cast<void*>(elements.data()), *type,
+                   Shape(elements.shape_ptr(), elements.shape_ptr() + elements.ndim()));
+  view.strides.assign(elements.stride_ptr(), elements.stride_ptr() + elements.ndim());
+  for (std::ptrdiff_t& stride : view.strides) stride *= static_cast<std::ptrdiff_t>(type->bytes);
+  return view;
+}
+
 }  // namespace
+
+BorrowedCapsule::BorrowedCapsule(nb::handle capsule, const char* name) {
+  const bool is_imported = nb::try_cast(capsule, elements_, false);
+  if (!is_imported || elements_.device_type() != nb::device::cpu::value ||
+      elements_.data() == nullptr) {
+    throw nb::type_error(fmt::format("{} has no elements in the host's memory", name).c_str());
+  }
+  view = view_of(elements_, name);
+}
 
 Imported import_dlpack(nb::handle source, nb::handle companion, const char* name) {
   const auto release = [](DlpackOwner* owner) {
@@ -65,17 +88,8 @@ Imported import_dlpack(nb::handle source, nb::handle companion, const char* name
   nb::ndarray<> writable;
   const bool is_writable = nb::try_cast(source, writable, false);
   if (is_writable) elements = nb::ndarray<nb::ro>(writable);
-  const bool is_imported = is_writable || nb::try_cast(source, elements, false);
-  const auto type = is_imported ? type_in_dlpack(elements.dtype()) : std::nullopt;
-  if (!type) {
-    throw nb::type_error(fmt::format("{} must hold real numbers of 8 to 64 bits", name).c_str());
-  }
-  MutableView view(const_cast<void*>(elements.data()), *type,
-                   Shape(elements.shape_ptr(), elements.shape_ptr() + elements.ndim()));
-  for (std::size_t axis = 0; axis < view.rank(); ++axis) {
-    view.strides.push_back(elements.stride(axis) * static_cast<std::ptrdiff_t>(type->bytes));
-  }
-  return {{std::move(view), owner},
+  if (!is_writable) nb::try_cast(source, elements, false);
+  return {{view_of(elements, name), owner},
           is_writable,
           static_cast<Code>(elements.dtype().code) == Code::Bool};
 }

@@ -398,3 +398,19 @@ def test_inference_draws_anew_and_keeps_to_skip(torch, nn, fbt):
         with fbt.emulate(model, operands="e4m3fn", skip="0") as run:
             assert torch.equal(model(x), expected)
     assert run.coverage == 0.5
+
+
+def test_inference_reads_any_view_and_leaves_storage_resizable(torch, nn, fbt):
+    model = nn.Sequential(nn.Linear(8, 4))
+    negated = torch.randn(3, 8, dtype=torch.complex64).conj().imag
+    strided = torch.randn(8, 6).T[::2]
+    with torch.no_grad(), fbt.emulate(model, operands="bf16"):
+        for x in (negated, strided, torch.randn(8), torch.randn(0, 8), torch.ones(8).expand(2, 8)):
+            plain = x.resolve_neg().clone()
+            weight, bias = model[0].weight.clone(), model[0].bias.clone()
+            assert torch.equal(model(x), fbt.matmul(plain, weight.T, bias=bias, operands="bf16"))
+        # As a library that shards or offloads weights does.
+        fresh = nn.Sequential(nn.Linear(8, 4))
+        with fbt.emulate(fresh, operands="bf16"):
+            fresh(strided)
+        assert fresh[0].weight.untyped_storage().resize_(0).nbytes() == 0

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import _C as native
 from torch.autograd import forward_ad
+from torch.utils.dlpack import to_dlpack
 
-from fewbits._core import matmul
+from fewbits._core import _LinearProduct
 from fewbits.torch._arithmetic import Arithmetic
 from fewbits.torch._number_types import is_stochastic
 
@@ -29,32 +30,34 @@ def _wants_only_values() -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _output_type(dtype: torch.dtype, *fields: Any) -> str | None:
+def _product(dtype: torch.dtype, *fields: Any) -> _LinearProduct | None:
     """None unless the result has this dtype and needs no draws."""
     arithmetic, like = Arithmetic(*fields), torch.empty(0, dtype=dtype, device="cpu")
     settings = arithmetic.settings(like)
-    fits = arithmetic.result_dtype(like) == dtype and not any(map(is_stochastic, settings))
-    return settings[-1] if fits else None
+    if arithmetic.result_dtype(like) != dtype or any(map(is_stochastic, settings)):
+        return None
+    return _LinearProduct(arithmetic.operands, arithmetic.accumulate, settings[-1])
 
 
 def linear_at_once(
     arithmetic: Arithmetic, x: Any, weight: Any, bias: Any
 ) -> tuple[torch.Tensor | None, int]:
     """The result and its multiply-adds. None leaves the product to the general way."""
-    if type(x) not in _PLAIN_TYPES or type(weight) not in _PLAIN_TYPES:
-        return None, 0
-    if not (bias is None or type(bias) in _PLAIN_TYPES) or not _wants_only_values():
+    if not _wants_only_values():
         return None, 0
     with native.DisableTorchFunction():
-        dtype, operands, accumulate = x.dtype, arithmetic.operands, arithmetic.accumulate
-        output = _output_type(dtype, operands, accumulate, arithmetic.output)
-        if output is None or not x.is_cpu or weight.dtype is not dtype or weight.ndim != 2:
+        for tensor in (x, weight) if bias is None else (x, weight, bias):
+            # DLPack drops a pending negation.
+            if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
+                return None, 0
+        dtype = x.dtype
+        product = _product(dtype, arithmetic.operands, arithmetic.accumulate, arithmetic.output)
+        if product is None or not x.is_cpu or weight.dtype is not dtype or weight.ndim != 2:
             return None, 0
         try:
-            # NumPy's own arrays reach the native module soonest.
-            a, b = (x.numpy(), weight.numpy().T) if dtype is torch.float32 else (x, weight.t())
-            sums = matmul(a, b, bias=bias, operands=operands, accumulate=accumulate, output=output)
-        except (TypeError, RuntimeError):  # The general way names the layer, and what is wrong.
-            return None, 0
+            addend = None if bias is None else to_dlpack(bias)
+            sums = product.run(to_dlpack(x), to_dlpack(weight), addend)
+        except (TypeError, RuntimeError, BufferError):
+            return None, 0  # The general way names the layer, and what is wrong.
         result = torch.from_numpy(sums)
-        return result if dtype is torch.float32 else result.to(dtype), sums.size * b.shape[0]
+        return result if dtype is torch.float32 else result.to(dtype), sums.size * x.size(-1)

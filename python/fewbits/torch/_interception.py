@@ -25,6 +25,13 @@ from fewbits.torch._weights import Weights, identity, tensors_in
 
 # What a norm does with its weight.
 _BINARY = frozenset((Tensor.mul, Tensor.add, torch.mul, torch.add))
+# They make no tensor.
+_QUESTIONS = frozenset(
+    (
+        *(getattr(Tensor, name).__get__ for name in ("shape", "dtype", "device", "ndim")),
+        *(Tensor.size, Tensor.dim, Tensor.numel),
+    )
+)
 
 
 class _Thread(threading.local):
@@ -68,25 +75,27 @@ class Interception(TorchFunctionMode):
         # A model that runs eagerly may call a compiled function.
         if is_dynamo_compiling() or get_eval_frame_callback() is not None:
             return _handle_eagerly(self, func, args, kwargs or {})
-        if self.is_paused or not args or (kwargs and "out" in kwargs):
+        if func in _QUESTIONS:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        name = _plain_name(func)
+        if name is None or self.is_paused or not args or (kwargs and "out" in kwargs):
             return self._handle(func, args, kwargs or {})
         # A token takes thousands of calls, so the usual ones end here: an operation that is no
         # product makes an activation of an activation.
-        known, probe = weights.by_id, args[0]
+        probe = args[0]
         if type(probe) is not Tensor:
             if type(probe) in (list, tuple) and probe:
                 probe = probe[0]
             elif func in _BINARY:
                 probe = args[-1]
-        if type(probe) is not Tensor or identity(probe) in known or not _is_plain(func):
-            return self._handle(func, args, kwargs or {})
         self.is_paused = True
         try:
             result = func(*args, **kwargs) if kwargs else func(*args)
+            if type(probe) is not Tensor or identity(probe) in weights.by_id:
+                inputs = tensors_in([*args, *kwargs.values()] if kwargs else args)
+                weights.follow(name, inputs, result)
         finally:
             self.is_paused = False
-        if identity(result) in known:
-            weights.mark([result], None)
         return result
 
     def infer_linear(self, layer: Layer, module: torch.nn.Linear, x: Any) -> Tensor | None:
@@ -277,11 +286,11 @@ def _identify(func: Any) -> tuple[str, str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_plain(func: Any) -> bool:
-    """Whether it neither is nor may hold a product."""
+def _plain_name(func: Any) -> str | None:
+    """None if it is or may hold a product."""
     namespace, name = _identify(func)
     is_known = name in PRODUCTS or name in COMPOSITES or namespace == "fewbits"
-    return not is_known and not is_opaque_product(namespace, name)
+    return None if is_known or is_opaque_product(namespace, name) else name
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
