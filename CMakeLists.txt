@@ -54,6 +54,10 @@ endif()
 target_compile_definitions(fewbits_internal INTERFACE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 
+# fmt's check of format strings is a tenth of the parsing, so it is left to clang-tidy and to builds
+# for debugging.
+target_compile_definitions(fewbits_internal INTERFACE $<$<CONFIG:Release>:FMT_CONSTEVAL=>)
+
 # Readers spend little time in their own code, and what handles only text spends none. They compile
 # much faster like this.
 set(fewbits_quick_compile $<$<CONFIG:Release>:-O1>)

@@ -9,6 +9,7 @@
 #include "core/temporary.hpp"
 #include "core/text.hpp"
 #include "fewbits/runtime.hpp"
+#include "run.hpp"
 
 namespace fewbits::cli {
 namespace {

@@ -52,7 +52,4 @@ Command sr_check_command();
 /// `--json FILE`, which every subcommand with a result has.
 Argument json_argument(std::optional<std::string>& destination);
 
-/// Runs a whole command line, without the program's name, and returns the exit status.
-int run(std::vector<std::string> arguments);
-
 }  // namespace fewbits::cli

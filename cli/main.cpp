@@ -1,3 +1,3 @@
-#include "command.hpp"
+#include "run.hpp"
 
 int main(int argc, char** argv) { return fewbits::cli::run({argv + 1, argv + argc}); }

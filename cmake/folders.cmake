@@ -2,9 +2,13 @@
 # tools/check_folders.py holds their includes and symbols to this table.
 
 # fewbits_folder(NAME [USES FOLDER...] [OPTIONS FLAG...])
+# A subfolder that needs other options comes before its folder, and may use the same.
 function(fewbits_folder name)
   cmake_parse_arguments(PARSE_ARGV 1 folder "" "" "USES;OPTIONS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/${name}/*.cpp)
+  list(REMOVE_ITEM sources ${fewbits_sources})
+  set(fewbits_sources ${fewbits_sources} ${sources} PARENT_SCOPE)
+  string(REPLACE / . name ${name})
   add_library(fewbits_${name} OBJECT ${sources})
   target_include_directories(fewbits_${name} PRIVATE include)
   target_link_libraries(fewbits_${name} PRIVATE fewbits_internal ${libraries})
@@ -18,9 +22,6 @@ endfunction()
 set(no_traps -fno-trapping-math)
 # Plain loops over elements need the vectoriser, and little else of -O3, which doubles their build.
 set(fewbits_loops "$<$<CONFIG:Release>:-O2;$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>>")
-# These loops vectorise only after -O3 has unrolled the ones inside them.
-set_property(SOURCE src/noise/analytic/sum_noise.cpp src/noise/analytic/product_noise.cpp
-             PROPERTY COMPILE_OPTIONS ${no_traps} $<$<CONFIG:Release>:-O3>)
 
 fewbits_folder(core)
 fewbits_folder(format USES core OPTIONS ${fewbits_quick_compile})
@@ -34,12 +35,14 @@ fewbits_folder(mlp USES matmul activation)
 fewbits_folder(io USES quant OPTIONS ${fewbits_quick_compile})
 fewbits_folder(convert USES io measure OPTIONS ${fewbits_quick_compile})
 fewbits_folder(graph USES measure activation OPTIONS ${fewbits_loops})
+# These loops vectorise only after -O3 has unrolled the ones inside them.
+fewbits_folder(noise/analytic OPTIONS ${no_traps})
 fewbits_folder(noise USES graph OPTIONS ${fewbits_loops})
 fewbits_folder(judge USES noise OPTIONS ${fewbits_loops} ${no_traps})
 fewbits_folder(causes USES judge OPTIONS ${fewbits_quick_compile})
 fewbits_folder(case USES graph convert OPTIONS ${fewbits_text_compile})
 fewbits_folder(diagnose USES causes case OPTIONS ${fewbits_quick_compile})
-fewbits_folder(trial USES mlp convert diagnose)
+fewbits_folder(trial USES mlp convert diagnose OPTIONS ${fewbits_loops})
 fewbits_folder(report USES diagnose trial convert OPTIONS ${fewbits_text_compile})
 
 target_compile_definitions(fewbits_core PRIVATE "FEWBITS_VERSION=\"${PROJECT_VERSION}\"")

@@ -4,7 +4,11 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+# nanobind's own library, which the first module makes, is then one file too.
+set(CMAKE_UNITY_BUILD ${FEWBITS_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 nanobind_add_module(_core NB_DOMAIN fewbits NB_SUPPRESS_WARNINGS ${sources})
+unset(CMAKE_UNITY_BUILD)
 target_link_libraries(_core PRIVATE fewbits fewbits_cli fewbits_internal Python::NumPy)
 fewbits_unite(_core)
 

@@ -17,7 +17,7 @@ CUDA_USES = ["quant", "matmul"]
 
 def permissions(table: str) -> dict[str, set[str]]:
     """Each folder, with itself and all that it may use."""
-    rows = re.findall(r"^fewbits_folder\((\w+)(?: USES ([a-z ]+))?", table, re.MULTILINE)
+    rows = re.findall(r"^fewbits_folder\((\w+)(?![\w/])(?: USES ([a-z ]+))?", table, re.MULTILINE)
     allowed: dict[str, set[str]] = {}
     for name, uses in [*rows, ("cuda", " ".join(CUDA_USES))]:
         allowed[name] = {name}.union(*(allowed[used] for used in uses.split()))
@@ -36,7 +36,7 @@ def wrong_includes(sources: Path, allowed: dict[str, set[str]]) -> Iterator[str]
 
 
 def symbols(build: Path, folder: str, kinds: str) -> set[str]:
-    objects = sorted((build / "CMakeFiles" / f"fewbits_{folder}.dir").rglob("*.o"))
+    objects = sorted(build.glob(f"CMakeFiles/fewbits_{folder}.*dir/**/*.o"))
     listing = subprocess.check_output(["nm", "--demangle", *objects], text=True)
     return set(re.findall(rf"^[0-9a-f ]+ [{kinds}] (.+)$", listing, re.MULTILINE))
 

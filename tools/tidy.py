@@ -26,7 +26,7 @@ def units(build: Path) -> list[Path]:
 
 def findings(build: Path, source: Path) -> str:
     # The compiler's own warnings are GCC's business, in the build.
-    flags = ["-w", f"-I{ROOT / 'include'}"]
+    flags = ["-w", "-UFMT_CONSTEVAL", f"-I{ROOT / 'include'}"]
     if nvcc := shutil.which("nvcc"):
         flags.append(f"-idirafter{Path(nvcc).resolve().parents[1] / 'include'}")
     command = ["clang-tidy", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"-p={build}"]

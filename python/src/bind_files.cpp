@@ -7,7 +7,7 @@
 #include "arrays.hpp"
 #include "bindings.hpp"
 #include "convert/convert.hpp"
-#include "convert/layer_roles.hpp"
+#include "convert/fused_layers.hpp"
 #include "fewbits/model.hpp"
 #include "io/load.hpp"
 #include "io/open.hpp"

@@ -51,7 +51,7 @@ void construct_quantized(Quantized* self, const ArrayLike& codes, const NumberTy
   if (!offsets.is_none()) options.offsets = shared_input(offsets.object, "offsets");
   if (block) {
     if (std::ranges::any_of(*block, [](std::int64_t length) { return length <= 0; })) {
-      detail::fail("block must have positive lengths, not ({})", fmt::join(*block, ", "));
+      detail::fail("block must have positive lengths, not ({})", detail::joined(*block));
     }
     options.block = Shape(block->begin(), block->end());
   }

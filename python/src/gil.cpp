@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/interrupt.hpp"
+#include "core/watch.hpp"
 
 namespace fewbits::python {
 namespace {
@@ -64,7 +65,7 @@ void follow_the_interpreter() {
   Py_AtExit(&stop_all_calls);
 }
 
-void run_without_gil(const std::function<void()>& work, std::size_t elements) {
+void run_without_gil(detail::FunctionRef<void()> work, std::size_t elements) {
   if (elements <= kBriefElements && detail::Watch::current() == nullptr) return work();
   detail::Watch watch(&should_stop);
   std::exception_ptr error;

@@ -6,10 +6,10 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
-#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <type_traits>
+#include "core/function_ref.hpp"
 
 namespace fewbits::python {
 
@@ -19,7 +19,7 @@ void follow_the_interpreter();
 /// For element-wise work on so few, handing over the GIL costs more than other threads would gain.
 inline constexpr std::size_t kBriefElements = 4096;
 
-void run_without_gil(const std::function<void()>& work, std::size_t elements);
+void run_without_gil(detail::FunctionRef<void()> work, std::size_t elements);
 
 /// Runs `work` with the GIL released. If a signal's handler raises meanwhile, as Ctrl-C's does, the
 /// work stops at its next `detail::check_interrupt`, and that exception is raised.
@@ -28,7 +28,7 @@ template <class Work>
 auto without_gil(const Work& work, std::size_t elements = SIZE_MAX) {
   using Result = std::invoke_result_t<const Work&>;
   if constexpr (std::is_void_v<Result>) {
-    run_without_gil(std::cref(work), elements);
+    run_without_gil(work, elements);
   } else {
     std::optional<Result> result;
     run_without_gil([&] { result.emplace(work()); }, elements);

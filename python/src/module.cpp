@@ -4,10 +4,10 @@
 
 #include "arrays.hpp"
 #include "bindings.hpp"
-#include "command.hpp"
 #include "fewbits/error.hpp"
 #include "fewbits/runtime.hpp"
 #include "place.hpp"
+#include "run.hpp"
 
 namespace fewbits::python {
 namespace {

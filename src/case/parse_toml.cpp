@@ -5,6 +5,7 @@
 
 #include "case/node.hpp"
 #include "core/fail.hpp"
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 
 namespace fewbits::detail {
@@ -106,8 +107,7 @@ CaseNode convert(const toml::node& source, std::string_view key, const std::stri
     // toml++ sorts by key, but the first error should be the first in the file.
     std::vector<std::pair<std::string_view, const toml::node*>> entries;
     for (const auto& [entry_key, entry] : *table) entries.emplace_back(entry_key.str(), &entry);
-    std::ranges::stable_sort(entries, {},
-                             [](const auto& entry) { return entry.second->source().begin.line; });
+    sort_by(entries, [](const auto& entry) { return entry.second->source().begin.line; });
     for (const auto& [entry_key, entry] : entries) {
       node.children.push_back(convert(*entry, entry_key, name));
     }

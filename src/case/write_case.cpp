@@ -88,7 +88,7 @@ std::string attribute_text(const Attribute& attribute) {
   if (const auto* flag = std::get_if<bool>(&attribute)) return fmt::format("{}", *flag);
   if (const auto* integer = std::get_if<std::int64_t>(&attribute))
     return fmt::format("{}", *integer);
-  return fmt::format("[{}]", fmt::join(std::get<std::vector<std::int64_t>>(attribute), ", "));
+  return fmt::format("[{}]", detail::joined(std::get<std::vector<std::int64_t>>(attribute)));
 }
 
 std::string tensor_text(std::string_view name, const CaseTensor& tensor, TensorFiles& files) {
@@ -111,7 +111,7 @@ std::string stage_text(const Stage& stage, TensorFiles& files) {
   std::ranges::transform(stage.inputs, inputs.begin(), toml_text);
   add("name", toml_text(stage.name));
   add("op", toml_text(stage.op));
-  add("inputs", fmt::format("[{}]", fmt::join(inputs, ", ")));
+  add("inputs", fmt::format("[{}]", detail::joined(inputs)));
   for (const auto& [key, attribute] : stage.attributes) add(key, attribute_text(attribute));
   const diagnosis::OpDef& op = diagnosis::op_of(stage);
   if (op.multiplies) {

@@ -1,6 +1,7 @@
 #include "causes/candidate.hpp"
 
 #include "causes/explainers.hpp"
+#include "core/sorting.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {
@@ -16,7 +17,7 @@ constexpr double kAlike = 1.02;
 double Candidate::cost() const { return misfit.robust + kCostOfParameter * hypothesis.parameters; }
 
 bool for_each_hypothesis(const Probe& probe, Tier tier, double budget,
-                         const std::function<void(Candidate)>& visit) {
+                         FunctionRef<void(Candidate)> visit) {
   const double limit = probe.spent() + budget;
   for (const Proposer propose : proposers_of(tier)) {
     for (const Ref& node : probe.nodes) {
@@ -32,18 +33,16 @@ bool for_each_hypothesis(const Probe& probe, Tier tier, double budget,
   return true;
 }
 
-Explanations best_and_ties(Candidates candidates,
-                           const std::function<bool(const Candidate&, bool)>& holds) {
-  std::ranges::stable_sort(candidates, {}, &Candidate::cost);
+Explanations best_and_ties(Candidates candidates, FunctionRef<bool(const Candidate&, bool)> holds) {
   if (candidates.empty()) return {};
+  sort_by(candidates, [](const Candidate& c) { return c.cost(); });
   // Of those that fit alike, the simplest goes first.
   const auto tie_limit = [](const Candidate& best) {
     return kAlike * best.cost() + kClearlyBetter;
   };
-  const auto worse =
-      std::ranges::upper_bound(candidates, tie_limit(candidates[0]), {}, &Candidate::cost);
-  std::ranges::stable_sort(candidates.begin(), worse, {},
-                           [](const Candidate& c) { return c.hypothesis.parameters; });
+  sort_by(candidates, [alike = tie_limit(candidates[0])](const Candidate& c) {
+    return c.cost() > alike ? kInfinity : c.hypothesis.parameters;
+  });
   Explanations found;
   double limit = kInfinity;
   std::size_t asked = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "causes/cause.hpp"
+#include "core/function_ref.hpp"
 
 namespace fewbits::detail::diagnosis {
 
@@ -18,12 +19,11 @@ using Candidates = std::vector<Candidate>;
 /// Calls `visit` for each hypothesis of a tier, until the replays
 /// have cost `budget` nanoseconds. Returns whether it got through all.
 bool for_each_hypothesis(const Probe& probe, Tier tier, double budget,
-                         const std::function<void(Candidate)>& visit);
+                         FunctionRef<void(Candidate)> visit);
 
 /// The best candidate that `holds`, then those of another cause or stage that fit as well. `holds`
 /// is told whether it is asked about the best.
-Explanations best_and_ties(Candidates candidates,
-                           const std::function<bool(const Candidate&, bool)>& holds);
+Explanations best_and_ties(Candidates candidates, FunctionRef<bool(const Candidate&, bool)> holds);
 
 Fault as_fault(const Explanations& found, const Assessment& assessment);
 

@@ -43,7 +43,7 @@ Graph with_empty_rows_zero(const Probe& probe, Graph graph) {
   return graph;
 }
 
-Graph Operands::changing(const Graph& graph, const std::function<void(Cast&)>& edit) const {
+Graph Operands::changing(const Graph& graph, FunctionRef<void(Cast&)> edit) const {
   return with_changed(graph, casts, [&](Node& node) {
     edit(*node.rounding);
     node.duty = Duty::required;
@@ -76,7 +76,7 @@ const Cast* result_cast(const Probe& probe, const Ref& node) {
 }
 
 Graph changing_result(const Probe& probe, Graph graph, const Ref& node,
-                      const std::function<void(Cast&)>& edit) {
+                      FunctionRef<void(Cast&)> edit) {
   if (node == probe.last && !node->rounds()) {
     edit(*graph.output);
     return graph;
@@ -91,7 +91,7 @@ Graph changing_result(const Probe& probe, Graph graph, const Ref& node,
   return graph;
 }
 
-bool has_variant(Cast cast, const std::function<void(Cast&)>& edit) {
+bool has_variant(Cast cast, FunctionRef<void(Cast&)> edit) {
   try {
     edit(cast);
     cast.axis = -1;

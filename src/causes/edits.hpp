@@ -1,6 +1,7 @@
 #pragma once
 
 #include "causes/cause.hpp"
+#include "core/function_ref.hpp"
 
 namespace fewbits::detail::diagnosis {
 
@@ -33,7 +34,7 @@ struct Operands {
 
   [[nodiscard]] const Cast& first() const { return *casts[0]->rounding; }
   /// The graph in which the device makes these casts, changed by `edit`.
-  [[nodiscard]] Graph changing(const Graph& graph, const std::function<void(Cast&)>& edit) const;
+  [[nodiscard]] Graph changing(const Graph& graph, FunctionRef<void(Cast&)> edit) const;
 };
 
 /// Each choice among a product's operands: singly, then both. Those that came as codes count only
@@ -47,10 +48,10 @@ Ref coded_leaf(const Ref& cast);
 const Cast* result_cast(const Probe& probe, const Ref& node);
 /// The graph in which the device makes that cast, changed by `edit`.
 Graph changing_result(const Probe& probe, Graph graph, const Ref& node,
-                      const std::function<void(Cast&)>& edit);
+                      FunctionRef<void(Cast&)> edit);
 
 /// Whether the library has a cast like this one after `edit`.
-bool has_variant(Cast cast, const std::function<void(Cast&)>& edit);
+bool has_variant(Cast cast, FunctionRef<void(Cast&)> edit);
 
 /// The last step of a node's stage.
 Ref end_of_stage(const Probe& probe, const Ref& node);

@@ -43,7 +43,7 @@ void add_flushed_codes(const Probe& probe, const Ref& node, Hypotheses& out) {
                    fmt::format("the subnormal codes of {} are flushed to zero",
                                chosen.casts.size() == 2 ? "both operands" : chosen.name),
                    with_changed(uncoded.changing(probe.graph, flushing(Flush::after_rounding)),
-                                leaves, flush_codes)});
+                                leaves, &flush_codes)});
   }
 }
 

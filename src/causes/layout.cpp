@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kMostPartners = 3;
 
 Ref reordered(const Ref& node, std::size_t axis,
-              const std::function<std::size_t(std::size_t, std::size_t)>& source) {
+              FunctionRef<std::size_t(std::size_t, std::size_t)> source) {
   Indices indices(node->shape[axis]);
   for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = source(i, indices.size());
   return Builder(node).take(node, axis, indices);

@@ -57,15 +57,15 @@ Hypotheses propose_overflow(const Probe& probe, const Ref& node) {
   Hypotheses out;
   const Cast* result = result_cast(probe, node);
   if (result != nullptr && (node == probe.last || result->is_meaning()) &&
-      has_variant(*result, flip_policy))
+      has_variant(*result, &flip_policy))
     out.push_back({Cause::overflow, flipped_text("the result", *result),
-                   changing_result(probe, probe.graph, node, flip_policy)});
+                   changing_result(probe, probe.graph, node, &flip_policy)});
   for (const Operands& chosen : operand_choices(*node)) {
     if (chosen.first().format().exp() < Format::fp32().exp()) {
-      if (has_variant(chosen.first(), flip_policy) &&
-          has_variant(*chosen.casts.back()->rounding, flip_policy))
+      if (has_variant(chosen.first(), &flip_policy) &&
+          has_variant(*chosen.casts.back()->rounding, &flip_policy))
         out.push_back({Cause::overflow, flipped_text(chosen.name, chosen.first()),
-                       chosen.changing(probe.graph, flip_policy)});
+                       chosen.changing(probe.graph, &flip_policy)});
     } else {
       out.push_back({Cause::overflow, fmt::format("values of {} overflow in fp16", chosen.name),
                      chosen.changing(probe.graph, [](Cast& cast) { cast.type = Format::fp16(); }),

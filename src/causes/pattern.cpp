@@ -42,7 +42,7 @@ Pattern pattern_of(const Assessment& assessment, const Mask& marked) {
   } else if (parts.empty()) {
     parts.push_back(fmt::format("{} of {} elements, all over", pattern.count, marked.size()));
   }
-  pattern.description = fmt::format("{}", fmt::join(parts, ", "));
+  pattern.description = joined(parts);
   return pattern;
 }
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "noise/analytic/lone_product.hpp"
+#include "noise/lone_product.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {
@@ -46,7 +46,7 @@ std::optional<Examined> pilot_of(const Examined& sample) {
 }
 
 std::optional<std::size_t> search_on(const Trial& trial, std::size_t most,
-                                     const std::function<Graph(std::size_t)>& edit) {
+                                     FunctionRef<Graph(std::size_t)> edit) {
   const auto squares_of = [&](std::size_t n) { return trial.misfit(edit(n)).squares; };
   const double unchanged = trial.baseline().squares;
   std::size_t best = 0;
@@ -73,7 +73,7 @@ std::optional<std::size_t> search_on(const Trial& trial, std::size_t most,
 }
 
 Fitted fit_on(const Trial& trial, const Graph& base, double start, int rounds, double share,
-              const std::function<Graph(double)>& edit) {
+              FunctionRef<Graph(double)> edit) {
   const bool is_lone = lone_product(base) != nullptr;
   Fitted fitted{start, 0};
   for (int round = 0; round < rounds; ++round) {
@@ -164,7 +164,7 @@ bool Probe::may_explain(const Graph& edited) const {
 }
 
 std::optional<std::size_t> Probe::search(std::size_t most,
-                                         const std::function<Graph(std::size_t)>& edit) const {
+                                         FunctionRef<Graph(std::size_t)> edit) const {
   // An estimate from the pilot is made again on the sample only if it may be the cause.
   if (pilot_) {
     const auto rough = search_on(*pilot_, most, edit);
@@ -180,8 +180,7 @@ std::optional<std::size_t> Probe::search(std::size_t most,
   return search_on(sample_, most, edit);
 }
 
-Fitted Probe::fit(double start, int rounds, const std::function<Graph(double)>& edit,
-                  double stride) const {
+Fitted Probe::fit(double start, int rounds, FunctionRef<Graph(double)> edit, double stride) const {
   if (pilot_) {
     const Fitted rough = fit_on(*pilot_, graph, start, rounds, stride, edit);
     if (!std::isfinite(rough.value) || !may_explain(edit(rough.value))) return rough;
@@ -191,7 +190,7 @@ Fitted Probe::fit(double start, int rounds, const std::function<Graph(double)>& 
 }
 
 std::optional<double> Probe::best_of(const std::vector<double>& values,
-                                     const std::function<Graph(double)>& edit) const {
+                                     FunctionRef<Graph(double)> edit) const {
   const Trial& trial = pilot_ ? *pilot_ : sample_;
   std::optional<double> best;
   double least = trial.baseline().robust;

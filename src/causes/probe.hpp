@@ -1,7 +1,6 @@
 #pragma once
 
-#include <functional>
-
+#include "core/function_ref.hpp"
 #include "graph/edit.hpp"
 #include "judge/assess.hpp"
 #include "judge/misfit.hpp"
@@ -59,15 +58,15 @@ class Probe {
   [[nodiscard]] bool may_explain(const Graph& edited) const;
   /// The n in [1, most] whose edit fits best, if the fit worsens on both sides of it. Nothing if no
   /// edit is better than none.
-  [[nodiscard]] std::optional<std::size_t> search(
-      std::size_t most, const std::function<Graph(std::size_t)>& edit) const;
+  [[nodiscard]] std::optional<std::size_t> search(std::size_t most,
+                                                  FunctionRef<Graph(std::size_t)> edit) const;
   /// A parameter by least squares, in `rounds` Gauss-Newton steps from `start`. Its error is that
   /// of a factor. `stride` is the share of the parameter over which slopes are taken.
-  [[nodiscard]] Fitted fit(double start, int rounds, const std::function<Graph(double)>& edit,
+  [[nodiscard]] Fitted fit(double start, int rounds, FunctionRef<Graph(double)> edit,
                            double stride = 0.125) const;
   /// The one of `values` whose edit fits best, if that is better than none.
   [[nodiscard]] std::optional<double> best_of(const std::vector<double>& values,
-                                              const std::function<Graph(double)>& edit) const;
+                                              FunctionRef<Graph(double)> edit) const;
 
  private:
   Trial sample_;

@@ -1,7 +1,7 @@
 #include "causes/product_call.hpp"
 
 #include "graph/edit.hpp"
-#include "noise/analytic/lone_product.hpp"
+#include "noise/lone_product.hpp"
 #include "quant/quantized_runs.hpp"
 
 namespace fewbits::detail::diagnosis {

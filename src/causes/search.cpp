@@ -101,11 +101,11 @@ class Search {
   }
 
   /// Each candidate is tried once.
-  Explanations confirm(const std::function<bool(const Candidate&)>& wanted) {
-    const auto rest = std::ranges::stable_partition(open_, wanted);
-    Candidates chosen(std::make_move_iterator(open_.begin()),
-                      std::make_move_iterator(rest.begin()));
-    open_.erase(open_.begin(), rest.begin());
+  Explanations confirm(FunctionRef<bool(const Candidate&)> wanted) {
+    Candidates chosen;
+    for (Candidate& candidate : std::exchange(open_, {})) {
+      (wanted(candidate) ? chosen : open_).push_back(std::move(candidate));
+    }
     return best_and_ties(std::move(chosen), [&](const Candidate& candidate, bool is_best) {
       return holds(candidate.hypothesis.graph, is_best);
     });

@@ -27,9 +27,8 @@ class Tiles {
   }
 
   /// Each k of [begin, end) takes the operands in `slots` from `source(k)`.
-  void add_stale(std::size_t begin, std::size_t end,
-                 const std::function<std::size_t(std::size_t)>& source, const std::string& how,
-                 Hypotheses& out) const {
+  void add_stale(std::size_t begin, std::size_t end, FunctionRef<std::size_t(std::size_t)> source,
+                 const std::string& how, Hypotheses& out) const {
     Indices indices(depth_);
     for (std::size_t k = 0; k < depth_; ++k) indices[k] = k >= begin && k < end ? source(k) : k;
     for (const Indices& slots : {Indices{0, 1}, Indices{0}, Indices{1}}) {

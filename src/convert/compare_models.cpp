@@ -8,6 +8,7 @@
 #include "cast/runs.hpp"
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
+#include "core/sorting.hpp"
 #include "io/slabs.hpp"
 #include "measure/error_figures.hpp"
 #include "tensor/layout.hpp"
@@ -114,8 +115,7 @@ ModelComparison compare_models(const TensorFile& actual, const TensorFile& refer
         "FILE:KEY",
         quote(actual.path.string()), quote(reference.path.string()));
   }
-  std::ranges::stable_sort(result.tensors, {},
-                           [](const ComparedTensor& tensor) { return tensor.difference.snr_db(); });
+  sort_by(result.tensors, [](const ComparedTensor& tensor) { return tensor.difference.snr_db(); });
   return result;
 }
 

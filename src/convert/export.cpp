@@ -6,6 +6,7 @@
 #include <set>
 
 #include "cast/caster.hpp"
+#include "convert/fused_layers.hpp"
 #include "convert/layer_roles.hpp"
 #include "convert/patterns.hpp"
 #include "core/fail.hpp"
@@ -119,7 +120,7 @@ class Exporter {
     }
     if (!reasons.contains("")) {
       fail("{} has no layer to quantise; its tensors are: {}", quote(source_.path.string()),
-           fmt::join(reasons, "; "));
+           detail::joined(reasons, "; "));
     }
     note_split_fusions();
   }

@@ -19,9 +19,6 @@ inline constexpr std::string_view kOutputHead = "output head";
 /// Targets for the output heads that share the embedding's weights, and so are in no file.
 std::vector<std::string> tied_heads(const Tree& configuration);
 
-/// Layers that vLLM runs as one product, such as q, k and v, have the same one. Others have none.
-std::string fused_name(const std::string& name);
-
 /// Scales of weights, activations or the key-value cache.
 bool is_quantisation_parameter(const std::string& name);
 

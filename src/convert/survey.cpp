@@ -6,6 +6,7 @@
 
 #include "cast/caster.hpp"
 #include "cast/runs.hpp"
+#include "core/sorting.hpp"
 #include "io/slab_cast.hpp"
 #include "io/writer.hpp"
 
@@ -69,7 +70,7 @@ Survey survey(const TensorFile& file, std::vector<NumberType> candidates,
     result.tensors.push_back(in_context(
         label_of(tensor), [&] { return survey_tensor(tensor, result.candidates, counter); }));
   }
-  std::ranges::stable_sort(result.tensors, {}, soundness);
+  sort_by(result.tensors, soundness);
   return result;
 }
 

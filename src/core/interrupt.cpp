@@ -3,6 +3,8 @@
 #include <ctime>
 #include <utility>
 
+#include "core/watch.hpp"
+
 namespace fewbits::detail {
 namespace {
 

@@ -17,6 +17,7 @@
 
 #include "core/fail.hpp"
 #include "core/text.hpp"
+#include "core/watch.hpp"
 #include "fewbits/runtime.hpp"
 
 namespace fewbits {
@@ -81,10 +82,10 @@ int core_count() {
   return cores;
 }
 
-using RangeBody = std::function<void(std::size_t, std::size_t)>;
+using RangeBody = detail::FunctionRef<void(std::size_t, std::size_t)>;
 
 /// Runs a range. Under a watch it is cut into slices, which grow until each takes a while.
-void run_range(std::size_t begin, std::size_t end, std::size_t grain, const RangeBody& body) {
+void run_range(std::size_t begin, std::size_t end, std::size_t grain, RangeBody body) {
   constexpr std::chrono::milliseconds kLongEnough{10};
   // Bounds the delay where quick grains are followed by slow ones.
   constexpr std::size_t kMostGrains = 256;
@@ -132,7 +133,7 @@ int threads() {
   return count == 0 ? core_count() : count;
 }
 
-void detail::run_in_parallel(std::size_t count, std::size_t grain, const RangeBody& body) {
+void detail::run_in_parallel(std::size_t count, std::size_t grain, RangeBody body) {
   const int team = std::min(threads(), core_count());
   if (team == 1) return run_range(0, count, grain, body);
 

@@ -1,15 +1,15 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 
 #include "core/float_flags.hpp"
+#include "core/function_ref.hpp"
 #include "core/interrupt.hpp"
 
 namespace fewbits::detail {
 
 void run_in_parallel(std::size_t count, std::size_t grain,
-                     const std::function<void(std::size_t, std::size_t)>& body);
+                     FunctionRef<void(std::size_t, std::size_t)> body);
 
 /// Calls `body(begin, end)` on ranges that cover [0, count) once, each starting at a multiple of
 /// `grain`, under the default floating-point flags. Calls may nest. If several ranges throw, the
@@ -17,7 +17,7 @@ void run_in_parallel(std::size_t count, std::size_t grain,
 template <class Body>
 void parallel_for(std::size_t count, std::size_t grain, const Body& body) {
   if (count > grain) {
-    run_in_parallel(count, grain, std::cref(body));
+    run_in_parallel(count, grain, body);
   } else if (count > 0) {
     check_interrupt();
     const DefaultFloatFlags flags;

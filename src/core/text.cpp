@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/float_flags.hpp"
+#include "core/sorting.hpp"
 
 namespace fewbits::detail {
 namespace {
@@ -113,7 +114,7 @@ std::string nearest_names(std::string_view text, std::span<const std::string_vie
   for (const std::string_view name : known) {
     ranked.emplace_back(edit_distance(wanted, normalised(name.substr(0, kLongestQuote))), name);
   }
-  std::ranges::stable_sort(ranked, {}, [](const auto& entry) { return entry.first; });
+  sort_by(ranked, [](const auto& entry) { return entry.first; });
   std::vector<std::string_view> nearest(std::min(kShown, ranked.size()));
   for (std::size_t i = 0; i < nearest.size(); ++i) nearest[i] = ranked[i].second;
   return as_list(nearest);

@@ -1,8 +1,6 @@
 #pragma once
 
-// For every user of fmt: format and join have moved between its headers.
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <array>
 #include <cstdint>
@@ -22,6 +20,20 @@ std::string quote(std::string_view text);
 
 /// "1 row", "2 rows".
 std::string counted(std::size_t count, std::string_view noun);
+
+/// Each item in the form of `each`. fmt::join would compile all of fmt's writers again in each
+/// file.
+template <class Items>
+std::string joined(const Items& items, std::string_view separator = ", ",
+                   fmt::string_view each = "{}") {
+  std::string text;
+  std::string_view before;
+  for (const auto& item : items) {
+    text.append(before).append(fmt::vformat(each, fmt::make_format_args(item)));
+    before = separator;
+  }
+  return text;
+}
 
 /// Lower case, without white space. Spellings are compared in this form.
 std::string normalised(std::string_view text);

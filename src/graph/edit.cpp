@@ -21,7 +21,7 @@ Refs nodes_of(const Ref& root) {
   return order;
 }
 
-Ref rewritten(const Ref& root, const std::function<Ref(const Ref&, const Ref&)>& change) {
+Ref rewritten(const Ref& root, FunctionRef<Ref(const Ref&, const Ref&)> change) {
   std::unordered_map<const Node*, Ref> fresh;
   Ref current;
   for (const Ref& node : nodes_of(root)) {
@@ -50,7 +50,7 @@ Graph replaced(Graph graph, const Ref& old, const Ref& fresh) {
   return graph;
 }
 
-Ref changed(const Ref& node, const std::function<void(Node&)>& change) {
+Ref changed(const Ref& node, FunctionRef<void(Node&)> change) {
   Node copy = *node;
   change(copy);
   return finish(std::move(copy));
@@ -60,14 +60,14 @@ Ref with_input(const Ref& node, std::size_t slot, Ref input) {
   return changed(node, [&](Node& copy) { copy.inputs[slot] = std::move(input); });
 }
 
-Ref with_summation(const Ref& node, const std::function<void(SumRules&)>& change) {
+Ref with_summation(const Ref& node, FunctionRef<void(SumRules&)> change) {
   SumRules summation = *node->summation;
   change(summation);
   return changed(node,
                  [&](Node& copy) { copy.summation = std::make_shared<const SumRules>(summation); });
 }
 
-Graph with_changed(Graph graph, const Refs& chosen, const std::function<void(Node&)>& change) {
+Graph with_changed(Graph graph, const Refs& chosen, FunctionRef<void(Node&)> change) {
   graph.root = rewritten(graph.root, [&](const Ref& original, const Ref& current) {
     return std::ranges::count(chosen, original) > 0 ? changed(current, change) : current;
   });

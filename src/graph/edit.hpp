@@ -1,8 +1,8 @@
 #pragma once
 
-#include <functional>
 #include <unordered_map>
 
+#include "core/function_ref.hpp"
 #include "graph/builder.hpp"
 
 namespace fewbits::detail::diagnosis {
@@ -14,18 +14,18 @@ Refs nodes_of(const Ref& root);
 
 /// Builds the graph again. `change(original, current)` gives what is to stand for a node, where
 /// `current` is that node on its new inputs.
-Ref rewritten(const Ref& root, const std::function<Ref(const Ref&, const Ref&)>& change);
+Ref rewritten(const Ref& root, FunctionRef<Ref(const Ref&, const Ref&)> change);
 
 /// The graph in which `fresh` stands for `old`, which it may use.
 Graph replaced(Graph graph, const Ref& old, const Ref& fresh);
 
 /// A node like another, but for what `change` does.
-Ref changed(const Ref& node, const std::function<void(Node&)>& change);
+Ref changed(const Ref& node, FunctionRef<void(Node&)> change);
 Ref with_input(const Ref& node, std::size_t slot, Ref input);
-Ref with_summation(const Ref& node, const std::function<void(SumRules&)>& change);
+Ref with_summation(const Ref& node, FunctionRef<void(SumRules&)> change);
 
 /// The graph in which `change` is made to each of `chosen`.
-Graph with_changed(Graph graph, const Refs& chosen, const std::function<void(Node&)>& change);
+Graph with_changed(Graph graph, const Refs& chosen, FunctionRef<void(Node&)> change);
 
 /// The graph in which every permitted rounding is made, as a kernel without fusion makes it.
 Graph unfused(Graph graph);

@@ -1,6 +1,7 @@
 #include "graph/grid.hpp"
 
 #include <numeric>
+#include "core/sorting.hpp"
 
 namespace fewbits::detail::diagnosis {
 
@@ -26,9 +27,8 @@ Indices spread_indices(std::size_t size, std::size_t count) {
 
 Indices worst_and_spread(std::size_t size, std::size_t count, const std::vector<double>& badness,
                          std::size_t worst) {
-  Indices indices(badness.size());
-  std::iota(indices.begin(), indices.end(), 0);
-  std::ranges::stable_sort(indices, std::greater{}, [&](std::size_t i) { return badness[i]; });
+  Indices indices = sorted_indices(
+      badness.size(), [&](std::size_t a, std::size_t b) { return badness[a] > badness[b]; });
   indices.resize(std::min(indices.size(), worst));
   std::ranges::copy(spread_indices(size, count - indices.size()), std::back_inserter(indices));
   return indices;

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "core/fail.hpp"
+#include "core/sorting.hpp"
 #include "io/layouts/gguf_types.hpp"
 #include "io/limits.hpp"
 #include "tensor/layout.hpp"
@@ -104,8 +105,8 @@ std::size_t read_gguf_metadata(GgufHeader& header, std::size_t count, GgufShard&
   return alignment;
 }
 
-void sort_by_name(std::vector<FileTensor>& tensors) {
-  std::ranges::sort(tensors, {}, &FileTensor::name);
+void sort_distinct(std::vector<FileTensor>& tensors) {
+  sort_by_name(tensors);
   const auto twice = std::ranges::adjacent_find(tensors, {}, &FileTensor::name);
   if (twice != tensors.end()) fail("it holds {} twice", quote(twice->name));
 }
@@ -132,7 +133,7 @@ GgufShard read_gguf_shard(const Bytes& file) {
   while (entries.size() < tensor_count) entries.push_back(read_entry(header));
 
   const Bytes data = file.part(std::min(round_up(header.position(), alignment), file.size()));
-  std::ranges::stable_sort(entries, {}, &GgufEntry::offset);
+  sort_by(entries, [](const GgufEntry& entry) { return entry.offset; });
   std::size_t covered = 0;
   for (const GgufEntry& entry : entries) {
     shard.tensors.push_back(in_context(quote(entry.name), [&] {
@@ -148,7 +149,7 @@ GgufShard read_gguf_shard(const Bytes& file) {
       return gguf_tensor(entry.name, entry.type, entry.shape, data.part(entry.offset, bytes));
     }));
   }
-  sort_by_name(shard.tensors);
+  sort_distinct(shard.tensors);
   if (file.evictable) evict(file.span.data(), header.position());
   return shard;
 }
@@ -188,7 +189,7 @@ TensorFile read_gguf(const std::filesystem::path& path, const Bytes& file,
       std::ranges::move(shard.tensors, std::back_inserter(model.tensors));
     });
   }
-  sort_by_name(model.tensors);
+  sort_distinct(model.tensors);
   if (missing && key && !std::ranges::binary_search(model.tensors, *key, {}, &FileTensor::name)) {
     fail("{} is not in the shards that are here, and {} is missing", quote(*key),
          quote(missing->filename().string()));

@@ -210,7 +210,7 @@ std::string npy_header(const StoredType& type, const Shape& shape) {
   constexpr std::size_t kBefore = kLengthOffset + 2;
   std::string text =
       fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                  npy_descr(type).value(), fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+                  npy_descr(type).value(), joined(shape), shape.size() == 1 ? "," : "");
   text.resize(round_up(kBefore + text.size() + 1, kAlignment) - kBefore, ' ');
   text.back() = '\n';
   const std::array<char, 4> version_and_length{1, 0, static_cast<char>(text.size() & 0xFF),

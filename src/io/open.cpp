@@ -127,7 +127,7 @@ TensorFile read_shards(const fs::path& folder, std::string_view index, const Req
     if (!names.empty()) fail("its shard {} lacks {}", quote(shard), quote(*names.begin()));
     model.metadata.merge(part.metadata);
   }
-  std::ranges::sort(model.tensors, {}, &FileTensor::name);
+  sort_by_name(model.tensors);
   if (const auto twice = std::ranges::adjacent_find(model.tensors, {}, &FileTensor::name);
       twice != model.tensors.end()) {
     fail("two of its shards hold {}, and it does not say which counts", quote(twice->name));

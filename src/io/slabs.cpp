@@ -43,7 +43,7 @@ Tensor as_codes(Tensor tensor) {
 }  // namespace
 
 void for_each_slab(const Shape& shape, std::size_t most, const Shape& block,
-                   const std::function<void(const Slab&)>& visit) {
+                   FunctionRef<void(const Slab&)> visit) {
   const std::size_t size = element_count(shape);
   if (size == 0) return;
   if (size <= most) return visit(Slab::whole(shape));
@@ -73,7 +73,7 @@ SlabReader::SlabReader(const FileTensor& tensor, std::size_t most)
     levels_.push_back(open_level(level.numbers, grid_of(tensor, level)));
 }
 
-void SlabReader::for_each(const std::function<void(const Slab&)>& visit, const Shape& block) const {
+void SlabReader::for_each(FunctionRef<void(const Slab&)> visit, const Shape& block) const {
   for_each_slab(shape(), most_, block, [&](const Slab& slab) {
     visit(slab);
     release(slab);

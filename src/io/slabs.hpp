@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <vector>
 
+#include "core/function_ref.hpp"
 #include "fewbits/io.hpp"
 #include "io/stored.hpp"
 
@@ -14,7 +14,7 @@ inline constexpr std::size_t kSlabElements = std::size_t{1} << 20;
 /// Covers a tensor in C order with slabs of at most `most` elements. An empty one has none.
 /// If there is a `block`, none is cut in two, even if that takes a larger slab.
 void for_each_slab(const Shape& shape, std::size_t most, const Shape& block,
-                   const std::function<void(const Slab&)>& visit);
+                   FunctionRef<void(const Slab&)> visit);
 
 /// Reads a file's tensor one slab at a time, and keeps no more of the file than that in memory.
 class SlabReader {
@@ -26,7 +26,7 @@ class SlabReader {
   [[nodiscard]] std::size_t most() const { return most_; }
   /// Drops the file's pages, once a slab is done with. `for_each` does so by itself.
   void release(const Slab& slab) const;
-  void for_each(const std::function<void(const Slab&)>& visit, const Shape& block = {}) const;
+  void for_each(FunctionRef<void(const Slab&)> visit, const Shape& block = {}) const;
 
   /// The elements as stored, in the slab's shape, with one code to an element.
   [[nodiscard]] Tensor stored(const Slab& slab) const;

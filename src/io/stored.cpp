@@ -1,6 +1,7 @@
 #include "io/stored.hpp"
 
 #include "core/fail.hpp"
+#include "core/sorting.hpp"
 #include "format/names.hpp"
 #include "io/limits.hpp"
 #include "quant/quantized_runs.hpp"
@@ -60,6 +61,10 @@ StoredArray array_from(const Format& format, const Shape& shape,
   const StoredType type{ElementType::coded(format)};
   if (type.bytes_for(shape) == 0) return array_over(Tensor(type.element, shape));
   return {.type = type, .shape = shape, .read = read};
+}
+
+void sort_by_name(std::vector<FileTensor>& tensors) {
+  sort_by(tensors, [](const FileTensor& tensor) { return std::string_view(tensor.name); });
 }
 
 void evict(const StoredArray& array) {

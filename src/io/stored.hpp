@@ -162,6 +162,8 @@ struct TensorFile {
   std::string settings{};
 };
 
+void sort_by_name(std::vector<FileTensor>& tensors);
+
 /// An empty one chooses every tensor.
 using TensorChoice = std::function<bool(const FileTensor&)>;
 

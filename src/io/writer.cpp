@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/fail.hpp"
+#include "core/sorting.hpp"
 #include "fewbits/packing.hpp"
 #include "io/layouts/native.hpp"
 #include "io/limits.hpp"
@@ -88,8 +89,8 @@ TensorWriter::TensorWriter(const std::filesystem::path& path, const TensorFile& 
 void TensorWriter::lay_out_safetensors(const TensorFile& plan) {
   auto [parts, metadata] = in_native_layout(plan);
   // The widest elements first keeps every tensor aligned, in a format that allows no padding.
-  std::ranges::stable_sort(parts, std::greater{},
-                           [](const StoredPart& part) { return part.array.type.element.bytes; });
+  sort_by(parts,
+          [](const StoredPart& part) { return -static_cast<int>(part.array.type.element.bytes); });
 
   SafetensorsHeader header{{}, std::move(metadata)};
   std::size_t data_size = 0;

@@ -5,7 +5,7 @@
 
 #include "core/text.hpp"
 #include "format/names.hpp"
-#include "noise/analytic/lone_product.hpp"
+#include "noise/lone_product.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {
@@ -27,10 +27,8 @@ std::function<Graph(const Graph&)> changing(const Refs& nodes, Change change) {
 }
 
 /// For all the nodes that `applies` to, and then for each. `note` takes what they are called.
-void add_each(const Refs& nodes, const std::function<bool(const Node&)>& applies,
-              const Change& change,
-              const std::function<std::string(const std::string&, const Node&)>& note,
-              Liberties& out) {
+void add_each(const Refs& nodes, FunctionRef<bool(const Node&)> applies, const Change& change,
+              FunctionRef<std::string(const std::string&, const Node&)> note, Liberties& out) {
   Refs chosen;
   std::ranges::copy_if(nodes, std::back_inserter(chosen),
                        [&](const Ref& node) { return applies(*node); });

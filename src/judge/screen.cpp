@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "noise/analytic/lone_product.hpp"
 #include "noise/ensemble/ensemble.hpp"
+#include "noise/lone_product.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

@@ -1,7 +1,6 @@
 #include "measure/pattern.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -81,7 +80,7 @@ Finding list_elements(std::span<const std::uint8_t> marked, const Axis& rows, st
     }
   }
   return {Kind::elements, fmt::format("{} element{} at {}", places.size(),
-                                      places.size() == 1 ? "" : "s", fmt::join(places, ", "))};
+                                      places.size() == 1 ? "" : "s", joined(places))};
 }
 
 std::optional<Finding> one_rectangle(std::size_t count, const Axis& rows, const Axis& columns) {
@@ -132,7 +131,7 @@ class TileCounts {
     if (clean == 0) return {};
     return Finding{Kind::tiles,
                    fmt::format("{} tiles of {} x {}, starting at {}{}", filled, height, width,
-                               fmt::join(corners, ", "), filled > kMostListed ? ", ..." : "")};
+                               joined(corners), filled > kMostListed ? ", ..." : "")};
   }
 
  private:
@@ -231,7 +230,7 @@ std::string runs_text(std::span<const std::size_t> indices, std::size_t most_run
     for (++next; next < indices.size() && indices[next] == last + 1; ++next) ++last;
     runs.push_back(first == last ? fmt::format("{}", first) : fmt::format("{}-{}", first, last));
   }
-  const std::string listed = fmt::format("{}", fmt::join(runs, ", "));
+  const std::string listed = joined(runs);
   return next == indices.size() ? listed
                                 : fmt::format("{} and {} more", listed, indices.size() - next);
 }

@@ -1,7 +1,7 @@
 #include "noise/expectation.hpp"
 
-#include "noise/analytic/lone_product.hpp"
 #include "noise/ensemble/ensemble.hpp"
+#include "noise/lone_product.hpp"
 
 namespace fewbits::detail::diagnosis {
 

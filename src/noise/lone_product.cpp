@@ -1,4 +1,4 @@
-#include "noise/analytic/lone_product.hpp"
+#include "noise/lone_product.hpp"
 
 #include "graph/edit.hpp"
 #include "noise/analytic/product_noise.hpp"

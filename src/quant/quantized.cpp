@@ -108,9 +108,8 @@ Shape own_block(const Shape& shape, const NumberType& type, const Shape& scales)
     if (has_one_scale_per_block(shape, block, scales)) return block;
   }
   if (shape.empty() && scales.empty()) return {};
-  fail("{} has one scale for {}, but the codes have shape {} and the scales {}", type.to_string(),
-       own.size() == 1 ? fmt::format("{} elements along one axis", own[0])
-                       : fmt::format("{} x {} elements", own.at(0), own.at(1)),
+  fail("{} has one scale for {} elements{}, but the codes have shape {} and the scales {}",
+       type.to_string(), detail::joined(own, " x "), own.size() == 1 ? " along one axis" : "",
        shape_text(shape), shape_text(scales));
 }
 

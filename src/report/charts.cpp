@@ -88,7 +88,7 @@ std::string cell_paths(const NoiseMap& map) {
     for (std::size_t first = 0, end = 0; first < map.columns; first = end) {
       const std::size_t level = level_of(cells[first]);
       while (end < map.columns && level_of(cells[end]) == level) ++end;
-      fmt::format_to(std::back_inserter(strokes.at(level)), "M{} {}.5h{}", first, row, end - first);
+      strokes.at(level) += fmt::format("M{} {}.5h{}", first, row, end - first);
     }
   }
   std::string svg;

@@ -58,7 +58,7 @@ std::string element_text(const Format& format) {
 
 std::string level_text(const Level& level) {
   const Shape& block = level.block;
-  std::string extent = fmt::format("{} elements", fmt::join(block, " x "));
+  std::string extent = fmt::format("{} elements", joined(block, " x "));
   if (block.empty() || block[0] == Level::kWholeAxis) extent = block.empty() ? "tensor" : "row";
   return fmt::format("one {} per {}", level.format.to_string(), extent);
 }
@@ -79,7 +79,7 @@ std::string number_type_text(const NumberType& type) {
     add("lowest", exact_text(format.lowest()));
   }
   if (format.is_integer()) add("step", exact_text(format.smallest_subnormal()));
-  if (format.is_table()) add("values", fmt::format("{:.4g}", fmt::join(format.table(), ", ")));
+  if (format.is_table()) add("values", joined(format.table(), ", ", "{:.4g}"));
   add("Inf, NaN, -0",
       fmt::format("{}, {}, {}", yes_or_no(format.has_inf()), yes_or_no(format.has_nan()),
                   yes_or_no(format.has_negative_zero())));
@@ -127,7 +127,7 @@ CommandReport presets_report() {
       {"name", "also called", "specials", "bits", "exp", "man", "bias", "largest", "smallest"}};
   Json json{{"version", kCommandJsonVersion}};
   for (const Format& format : Format::presets()) {
-    rows.push_back({format.to_string(), fmt::format("{}", fmt::join(aliases_of(format), ", ")),
+    rows.push_back({format.to_string(), joined(aliases_of(format)),
                     std::string(specials_name(format)), std::to_string(format.bits()),
                     std::to_string(format.exp()), std::to_string(format.man()),
                     std::to_string(format.bias()), fmt::format("{:.5g}", format.max()),
@@ -138,7 +138,7 @@ CommandReport presets_report() {
   return {fmt::format("{}\nBlock formats: {}.\nIntegers and tables: int2 to int16, uint2 to "
                       "uint16, nf4, iq4-nl.\n"
                       "Any other: eXmY[,bias=N][,specials=KIND][,subnormals=off].\n",
-                      table_text(rows, 3), fmt::join(block_format_names(), ", ")),
+                      table_text(rows, 3), joined(block_format_names())),
           json_text(json)};
 }
 

@@ -37,11 +37,11 @@ std::string badge(Verdict verdict, std::string_view text) {
 }
 
 std::string call_text(const StageDiagnosis& stage) {
-  return escaped(fmt::format("{}({})", stage.op, fmt::join(stage.inputs, ", ")));
+  return escaped(fmt::format("{}({})", stage.op, detail::joined(stage.inputs)));
 }
 
 std::string size_text(const Shape& shape) {
-  return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, " &times; "));
+  return shape.empty() ? "scalar" : detail::joined(shape, " &times; ");
 }
 
 std::string chain_link(const StageDiagnosis& stage, std::size_t index) {
@@ -82,7 +82,7 @@ std::string table(std::span<const std::string_view> titles, std::string_view fir
                   std::string_view rows) {
   return fmt::format(
       R"(<div class="scroll"><table><tr><th>{}</th><th>{}</th></tr>{}</table></div>)", first_title,
-      fmt::join(titles, "</th><th>"), rows);
+      detail::joined(titles, "</th><th>"), rows);
 }
 
 std::string figures_table(const StageDiagnosis& stage) {
@@ -90,7 +90,7 @@ std::string figures_table(const StageDiagnosis& stage) {
   const auto add = [&](const char* against, const std::optional<ErrorFigures>& figures) {
     if (!figures) return;
     rows += fmt::format("<tr><td>{}</td><td>{}</td></tr>\n", against,
-                        fmt::join(figure_cells(*figures), "</td><td>"));
+                        detail::joined(figure_cells(*figures), "</td><td>"));
   };
   add(stage.reference_given ? "the given reference" : "a computed reference",
       stage.against_reference);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/json.hpp"
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "report/table.hpp"
 #include "tensor/layout.hpp"
@@ -52,8 +53,7 @@ std::vector<Overall> overall_figures(const Survey& survey) {
       figures[i].values.add(tensor.values);
     }
   }
-  std::ranges::stable_sort(figures, {},
-                           [](const Overall& all) { return all.damage.snr_db(all.values); });
+  sort_by(figures, [](const Overall& all) { return all.damage.snr_db(all.values); });
   return figures;
 }
 
@@ -79,7 +79,7 @@ std::vector<const SurveyedTensor*> worst_first(const Survey& survey, std::size_t
   for (const SurveyedTensor& tensor : survey.tensors) {
     if (!tensor.damage.empty()) tensors.push_back(&tensor);
   }
-  std::ranges::stable_sort(tensors, {}, [&](const SurveyedTensor* tensor) {
+  sort_by(tensors, [&](const SurveyedTensor* tensor) {
     return tensor->damage[candidate].snr_db(tensor->values);
   });
   return tensors;

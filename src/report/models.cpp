@@ -24,8 +24,7 @@ std::string export_text(const Export& result, const std::string& output) {
   for (const auto& [reason, names] : by_reason) {
     const std::size_t shown = std::min(names.size(), kNamesShown);
     text += fmt::format("Left {} ({}): {}{}\n", counted(names.size(), "tensor"), reason,
-                        fmt::join(std::span(names).first(shown), ", "),
-                        shown < names.size() ? ", ..." : "");
+                        joined(std::span(names).first(shown)), shown < names.size() ? ", ..." : "");
   }
   for (const std::string& note : result.notes) text += note + '\n';
   return text;

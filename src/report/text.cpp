@@ -41,7 +41,7 @@ void add_histogram(const std::vector<std::size_t>& histogram, std::vector<Row>& 
   }
   for (std::size_t first = 0; first < bins.size(); first += kBinsPerLine) {
     const auto line = std::span(bins).subspan(first, std::min(kBinsPerLine, bins.size() - first));
-    rows.push_back({"", fmt::format("{}", fmt::join(line, ", "))});
+    rows.push_back({"", detail::joined(line)});
   }
 }
 

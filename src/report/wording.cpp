@@ -82,11 +82,11 @@ std::vector<std::string> findings(const StageDiagnosis& stage) {
   }
   if (stage.crossings.count > 0) clauses.push_back(crossings_text(stage, failing_rows));
   if (stage.replayed.size() > 1 && stage.source.empty()) {
-    clauses.push_back(fmt::format("this checkpoint covers {}", fmt::join(stage.replayed, ", ")));
+    clauses.push_back(fmt::format("this checkpoint covers {}", joined(stage.replayed)));
   }
   if (!stage.matching_devices.empty()) {
     clauses.push_back(
-        fmt::format("reproduced bit for bit by {}", fmt::join(stage.matching_devices, "; ")));
+        fmt::format("reproduced bit for bit by {}", joined(stage.matching_devices, "; ")));
   }
   clauses.insert(clauses.end(), stage.notes.begin(), stage.notes.end());
   return clauses;

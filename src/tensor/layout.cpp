@@ -141,13 +141,7 @@ std::size_t element_count(const Shape& shape) {
 
 namespace detail {
 
-std::string shape_text(const Shape& shape) {
-  std::string text = "[";
-  for (const std::size_t extent : shape) {
-    text.append(text.size() > 1 ? ", " : "").append(std::to_string(extent));
-  }
-  return text.append("]");
-}
+std::string shape_text(const Shape& shape) { return fmt::format("[{}]", joined(shape)); }
 
 std::string index_text(const Shape& shape, std::size_t position) {
   Shape index(shape.size());

@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "core/watch.hpp"
 #include "support/runtime.hpp"
 #include "tensor/layout.hpp"
 

@@ -129,7 +129,7 @@ void apply_layouts(TensorFile& file, const Tree& settings) {
                 [&](const FileTensor& tensor) { return logical.contains(tensor.name); });
   for (FileTensor& tensor : file.tensors) tensor.is_scale |= parts.contains(tensor.name);
   for (auto& named : logical) file.tensors.push_back(std::move(named.second));
-  std::ranges::sort(file.tensors, {}, &FileTensor::name);
+  sort_by_name(file.tensors);
   if (!settings.is_null()) file.settings = tree_text({{"quantization_config", settings}});
 }
 

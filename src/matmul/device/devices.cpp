@@ -122,9 +122,9 @@ DeviceRow row_of(const Instruction& instruction, bool half, const Format& a, con
       if ((instruction.operands & only(format)) != 0) names.push_back(format.to_string());
     }
     groups.push_back(
-        fmt::format("{}{}", names.size() > 1 ? "any pair of " : "", fmt::join(names, "/")));
+        fmt::format("{}{}", names.size() > 1 ? "any pair of " : "", joined(names, "/")));
   }
-  return fmt::format("{}", fmt::join(groups, ", "));
+  return joined(groups);
 }
 
 [[gnu::cold]] std::string pair_name(const Format& a, const Format& b) {

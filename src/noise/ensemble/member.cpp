@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "graph/ops/elementwise.hpp"
-#include "noise/analytic/lone_product.hpp"
 #include "noise/ensemble/draws.hpp"
+#include "noise/lone_product.hpp"
 
 namespace fewbits::detail::diagnosis {
 namespace {

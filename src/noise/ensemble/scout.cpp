@@ -1,6 +1,6 @@
 #include "noise/ensemble/scout.hpp"
 
-#include "noise/analytic/lone_product.hpp"
+#include "noise/lone_product.hpp"
 #include "noise/ties.hpp"
 
 namespace fewbits::detail::diagnosis {
