@@ -62,14 +62,14 @@ ErrorBounds::ErrorBounds(const ElementRange& range, const Format& format, double
 }
 
 void ErrorBounds::make_histogram() {
-  // Each scale costs a look at the histogram for each value of the format. In `rough_errors` that
-  // would pay for this many elements.
-  const std::size_t elements_per_code = format_.is_table() ? 24 : 96;
+  // A histogram takes a while to make, and then a look for each scale and value of the format. In
+  // `rough_errors` that would pay for this many elements.
+  const std::size_t fewest = format_.is_table() ? 384 : 768 + (std::size_t{48} << format_.bits());
   // More would not stay in the cache.
   constexpr std::size_t kMostBins = 1 << 17;
   // Wider bins, beside the format's steps, would leave too many scales in doubt.
   constexpr int kBitsBelowStep = 6;
-  if (range_.count < elements_per_code << format_.bits() || nearest_to_zero(format_) != 0) return;
+  if (range_.count < fewest || nearest_to_zero(format_) != 0) return;
 
   // A bin's doubt grows with the square of its width, so finer ones would not help small values.
   const double rms = std::sqrt(squares_ / static_cast<double>(range_.count));
