@@ -117,7 +117,11 @@ class ByteEncoder {
         max_code_(hn::Set(bytes::Bytes{}, static_cast<std::uint8_t>(format.max_code()))),
         sign_bit_(hn::Set(bytes::Bytes{}, static_cast<std::uint8_t>(sign_bit(format)))),
         shift_(kHighFraction - format.man()),
-        has_negative_zero_(format.has_negative_zero()) {}
+        has_negative_zero_(format.has_negative_zero()),
+        front_(hn::Zero(bytes::Halves{})),
+        back_(hn::Zero(bytes::Halves{})),
+        signs_(hn::Zero(Signs{})),
+        codes_(hn::Zero(bytes::Bytes{})) {}
 
   /// Whether the top bit of a byte is the sign, whatever the magnitude.
   static constexpr bool is_usual(const Format& format) {
@@ -210,11 +214,11 @@ class ByteEncoder {
   bool has_negative_zero_;
 
   // The last group that was pushed, and the one before it.
-  hn::Vec<bytes::Halves> front_{};
-  hn::Vec<bytes::Halves> back_{};
-  hn::Vec<Signs> signs_{};
+  hn::Vec<bytes::Halves> front_;
+  hn::Vec<bytes::Halves> back_;
+  hn::Vec<Signs> signs_;
   std::uint8_t* halves_to_ = nullptr;
-  hn::Vec<bytes::Bytes> codes_{};
+  hn::Vec<bytes::Bytes> codes_;
   std::uint8_t* codes_to_ = nullptr;
 };
 
