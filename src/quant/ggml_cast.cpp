@@ -288,6 +288,19 @@ void encode_ggml_rows(const TensorView& values, bool is_q4, const Tensor& codes,
   });
 }
 
+/// Blocks along another axis, by way of copies that have it last.
+[[gnu::cold, gnu::noinline]] void encode_ggml_columns(const TensorView& values, std::size_t axis,
+                                                      bool is_q4, Tensor& codes, Tensor& scales) {
+  const auto turned = [&](const auto& view) {
+    return with_axes_swapped(view, axis, values.rank() - 1);
+  };
+  const Tensor turned_codes(codes.type, turned(TensorView(codes)).shape);
+  const Tensor turned_scales(scales.type, turned(TensorView(scales)).shape);
+  encode_ggml_rows(turned(values), is_q4, turned_codes, turned_scales);
+  codes = Tensor::copy_of(turned(TensorView(turned_codes)));
+  scales = Tensor::copy_of(turned(TensorView(turned_scales)));
+}
+
 }  // namespace
 
 Quantized encode_as_ggml(const TensorView& values, Scheme scheme, std::size_t axis) {
@@ -298,14 +311,7 @@ Quantized encode_as_ggml(const TensorView& values, Scheme scheme, std::size_t ax
   if (axis + 1 >= values.rank()) {
     encode_ggml_rows(values, is_q4, codes, scales);
   } else {
-    const auto turned = [&](const auto& view) {
-      return with_axes_swapped(view, axis, values.rank() - 1);
-    };
-    const Tensor turned_codes(codes.type, turned(TensorView(codes)).shape);
-    const Tensor turned_scales(scales.type, turned(TensorView(scales)).shape);
-    encode_ggml_rows(turned(values), is_q4, turned_codes, turned_scales);
-    codes = Tensor::copy_of(turned(TensorView(turned_codes)));
-    scales = Tensor::copy_of(turned(TensorView(turned_scales)));
+    encode_ggml_columns(values, axis, is_q4, codes, scales);
   }
   return {std::move(scheme), std::move(codes), {std::move(scales)}};
 }
