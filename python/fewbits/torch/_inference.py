@@ -50,9 +50,9 @@ def linear_at_once(
             # DLPack drops a pending negation.
             if type(tensor) not in _PLAIN_TYPES or tensor.is_neg():
                 return None, 0
-        dtype = x.dtype
+        dtype, shape = x.dtype, weight.shape
         product = _product(dtype, arithmetic.operands, arithmetic.accumulate, arithmetic.output)
-        if product is None or not x.is_cpu or weight.dtype is not dtype or weight.ndim != 2:
+        if product is None or not x.is_cpu or weight.dtype is not dtype or len(shape) != 2:
             return None, 0
         try:
             addend = None if bias is None else to_dlpack(bias)
@@ -60,4 +60,4 @@ def linear_at_once(
         except (TypeError, RuntimeError, BufferError):
             return None, 0  # The general way names the layer, and what is wrong.
         result = torch.from_numpy(sums)
-        return result if dtype is torch.float32 else result.to(dtype), sums.size * x.size(-1)
+        return result if dtype is torch.float32 else result.to(dtype), sums.size * shape[1]

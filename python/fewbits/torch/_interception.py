@@ -110,7 +110,7 @@ class Interception(TorchFunctionMode):
         result, count = linear_at_once(layer.arithmetic, x, weight, bias)
         if result is not None:
             layer.was_multiplied = True
-            layer.run.tally.add(count, True)
+            layer.run.tally.add_eagerly(count, True)
         return result
 
     def _handle(self, func: Any, args: Any, kwargs: Any) -> Any:

@@ -36,8 +36,11 @@ class Tally:
         if torch.compiler.is_compiling():
             self._compiled[0 if is_emulated else 1].add_(count)
         else:
-            self._emulated += int(count) * is_emulated
-            self._all += int(count)
+            self.add_eagerly(int(count), is_emulated)
+
+    def add_eagerly(self, count: int, is_emulated: bool) -> None:
+        self._emulated += count * is_emulated
+        self._all += count
 
     def emulated(self) -> int:
         return self._emulated + int(self._compiled.tolist()[0])
