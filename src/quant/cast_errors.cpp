@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <functional>
 #include <numeric>
 
 #include "cast/kernels.hpp"
@@ -300,7 +299,7 @@ void rough_errors_definition(const Format& format, std::span<const float> run,
 /// Has `add(run, totals)` add each `padded_run`'s part to `width` totals, on every thread.
 template <class T>
 std::vector<double> summed_over_runs(const ElementRange& range, std::size_t width,
-                                     const std::function<void(std::span<const T>, double*)>& add) {
+                                     FunctionRef<void(std::span<const T>, double*)> add) {
   constexpr std::size_t kMostParts = 256;
   const std::size_t part = round_up(range.count / kMostParts + 1, 8 * kRunLength);
   const std::size_t parts = ceil_div(range.count, part);
@@ -324,7 +323,7 @@ std::vector<double> squared_errors_as(const ElementRange& range, const Format& f
   const auto add = [&](std::span<const T> run, double* errors) {
     for (const float scale : scales) *errors++ += squared_error_of(format, run, scale);
   };
-  return summed_over_runs<T>(range, scales.size(), std::cref(add));
+  return summed_over_runs<T>(range, scales.size(), add);
 }
 
 }  // namespace
@@ -367,7 +366,7 @@ std::vector<double> rough_errors(const ElementRange& range, const Format& format
     FEWBITS_DISPATCH(rough_errors_kernel, &rough_errors_definition)
     (format, run, scales, errors);
   };
-  return summed_over_runs<float>(range, scales.size(), std::cref(add));
+  return summed_over_runs<float>(range, scales.size(), add);
 }
 
 }  // namespace fewbits::detail

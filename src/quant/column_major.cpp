@@ -40,7 +40,7 @@ bool is_large_and_column_major(const TensorView& view) {
 
 void for_each_tiled_run(
     const TensorView& matrix,
-    const std::function<void(const TensorView&, std::size_t, std::size_t, std::size_t)>& body) {
+    FunctionRef<void(const TensorView&, std::size_t, std::size_t, std::size_t)> body) {
   const std::size_t bytes = matrix.type.bytes;
   const auto turn = bytes <= 2 ? (bytes == 1 ? turn_tile<1> : turn_tile<2>)
                                : (bytes == 4 ? turn_tile<4> : turn_tile<8>);

@@ -4,8 +4,8 @@
 // in tiles instead.
 
 #include <cstddef>
-#include <functional>
 
+#include "core/function_ref.hpp"
 #include "fewbits/tensor.hpp"
 
 namespace fewbits::detail {
@@ -17,6 +17,6 @@ bool is_large_and_column_major(const TensorView& view);
 /// matrix, at most a run's length of them, are those of the plain array `tile` from `offset` on.
 void for_each_tiled_run(
     const TensorView& matrix,
-    const std::function<void(const TensorView&, std::size_t, std::size_t, std::size_t)>& body);
+    FunctionRef<void(const TensorView&, std::size_t, std::size_t, std::size_t)> body);
 
 }  // namespace fewbits::detail

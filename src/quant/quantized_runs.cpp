@@ -3,7 +3,6 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <functional>
 #include <utility>
 
 #include "cast/caster.hpp"
@@ -40,7 +39,7 @@ void real_values_of(const Format& format, const void* codes, std::span<const Lev
   const auto zeros = std::ranges::find(levels, zero, &LevelRun::role);
   if (zeros != levels.end()) {
     decode_run(format, stored);
-    apply_level(*zeros, first, count, real, std::minus<T>());
+    apply_level(*zeros, first, count, real, [](T a, T b) { return a - b; });
   } else {
     // Decoding takes the first scale along.
     stored.scale = levels[0].all;
@@ -55,16 +54,17 @@ void real_values_of(const Format& format, const void* codes, std::span<const Lev
     levels = levels.subspan(1);
   }
 
+  const auto times = [](T a, T b) { return a * b; };
   alignas(64) std::array<T, kRealRun> offsets;
   bool has_offsets = false;
   for (const LevelRun& level : levels) {
     if (level.role == offset) {
       if (!std::exchange(has_offsets, true)) std::fill_n(offsets.data(), count, T{1});
-      apply_level(level, first, count, offsets.data(), std::multiplies<T>());
+      apply_level(level, first, count, offsets.data(), times);
     } else if (level.role == divisor) {
-      apply_level(level, first, count, real, std::divides<T>());
+      apply_level(level, first, count, real, [](T a, T b) { return a / b; });
     } else if (level.role == scale && (level.each != nullptr || level.all != 1)) {
-      apply_level(level, first, count, real, std::multiplies<T>());
+      apply_level(level, first, count, real, times);
     }
   }
   for (std::size_t i = 0; has_offsets && i < count; ++i) real[i] += offsets[i];
