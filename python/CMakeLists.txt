@@ -4,11 +4,11 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-# nanobind's own library, which the first module makes, is then one file too.
-set(CMAKE_UNITY_BUILD ${FEWBITS_UNITY})
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 nanobind_add_module(_core NB_DOMAIN fewbits NB_SUPPRESS_WARNINGS ${sources})
-unset(CMAKE_UNITY_BUILD)
+# So far it links only nanobind's own library, which can be one file too.
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ${FEWBITS_UNITY}
+                                                     UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(_core PRIVATE fewbits fewbits_cli fewbits_internal Python::NumPy)
 fewbits_unite(_core)
 

@@ -16,7 +16,7 @@ def units(build: Path) -> list[Path]:
     """The build's files, where a folder counts as one, and the tests that it does not compile."""
     entries = json.loads((build / "compile_commands.json").read_text())
     built = {Path(entry["file"]) for entry in entries}
-    folders = {file for file in built if file.parent.name == "Unity"}
+    folders = {file for file in built if file.match("Unity/*.cpp")}
     alone = {file for file in built if ROOT in file.parents and ROOT / "build" not in file.parents}
     tests = set((ROOT / "tests").glob("*/*.cpp"))
     if not shutil.which("nvcc"):
