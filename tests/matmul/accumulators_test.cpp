@@ -464,11 +464,19 @@ TEST(Exact, EqualsMpfrWhereFewProductsMeet) {
 TEST(Accumulators, IgnoreThreadsAndTheCallersFloatFlags) {
   std::mt19937 random(7);
   const Shape square{130, 130};
-  const Values a = draw(random, {"tiny", -75, -40, 0.5}, element_count(square));
-  for (const char* name : {"exact", "h100", "mi300"}) {
+  // Tiny values meet flushing, but only ordinary ones reach a device's kernel.
+  const Values tiny = draw(random, {"tiny", -75, -40, 0.5}, element_count(square));
+  const Values ordinary = draw(random, {"ordinary", -4, 4, 0}, element_count(square));
+  for (const auto& [a, operands, name] : {std::tuple{&tiny, "bf16", "exact"},
+                                          {&tiny, "bf16", "h100"},
+                                          {&tiny, "bf16", "mi300"},
+                                          {&ordinary, "bf16", "h100"},
+                                          {&ordinary, "e4m3fn", "h100,promote=64"},
+                                          {&ordinary, "e4m3fn", "h100-mma-sync"},
+                                          {&ordinary, "bf16", "mi300"}}) {
     const auto product = [&] {
-      return matmul(TensorView(a, square), TensorView(a, square),
-                    {.operands = "bf16", .accumulate = name});
+      return matmul(TensorView(*a, square), TensorView(*a, square),
+                    {.operands = operands, .accumulate = name});
     };
     const Tensor plain = product();
     const Values expected(plain.values<float>().begin(), plain.values<float>().end());

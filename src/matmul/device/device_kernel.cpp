@@ -1,6 +1,5 @@
 #include "matmul/device/device_kernel.hpp"
 
-#include <cfenv>
 #include <cstring>
 #include <utility>
 
@@ -10,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include "core/dispatch.hpp"
+#include "core/float_flags.hpp"
 
 #if FEWBITS_VECTOR_TARGET
 #include "matmul/device/device_step-inl.hpp"
@@ -19,22 +19,6 @@ HWY_BEFORE_NAMESPACE();
 namespace fewbits::detail::HWY_NAMESPACE {
 namespace device {
 namespace {
-
-/// The definitions of the steps that need this never round, so they may run under it too.
-class RoundingTowardZero {
- public:
-  explicit RoundingTowardZero(bool wanted) : before_(wanted ? std::fegetround() : FE_TOWARDZERO) {
-    if (before_ != FE_TOWARDZERO) std::fesetround(FE_TOWARDZERO);
-  }
-  RoundingTowardZero(const RoundingTowardZero&) = delete;
-  RoundingTowardZero& operator=(const RoundingTowardZero&) = delete;
-  ~RoundingTowardZero() {
-    if (before_ != FE_TOWARDZERO) std::fesetround(before_);
-  }
-
- private:
-  int before_;
-};
 
 /// Puts the definition's results where the step at `k` has doubts. It began at output [i, j].
 HWY_NOINLINE void mend(const DeviceRow& row, const DeviceBlock& block, const StripStep& at,
@@ -197,8 +181,9 @@ void label_rows_kernel(const DeviceRow& row, const DeviceBlock& block) {
 void device_steps_kernel(const DeviceRow& row, const DeviceBlock& block) {
   if (row.unit == Unit::fp4_groups) return device::run_fp4_groups(row, block);
   const device::StepKernel kernel = device::kernel_for(row);
-  const device::RoundingTowardZero rounding((row.unit == Unit::nvidia || row.unit == Unit::mx) &&
-                                            !row.half_partials);
+  // The definitions of these steps never round, so `mend` may run under it too.
+  const RoundingTowardZero rounding((row.unit == Unit::nvidia || row.unit == Unit::mx) &&
+                                    !row.half_partials);
   for (std::size_t j = 0; j < block.columns; j += device::kStrip) {
     for (std::size_t i = 0; i < block.rows; i += device::kBandRows) {
       device::run_band(row, block, kernel, i, j);
