@@ -35,8 +35,8 @@ std::array<std::vector<double>, 2> levels_of(const Format& format) {
       levels[value < 0 ? 1 : 0].push_back(std::fabs(value));
     }
   }
-  // Among negative integers, and in a table, the larger magnitudes have the lower codes.
-  if (!format.is_floating()) std::reverse(levels[1].begin(), levels[1].end());
+  if (format.is_floating()) return levels;
+  for (std::vector<double>& side : levels) std::ranges::sort(side);
   return levels;
 }
 
