@@ -414,3 +414,18 @@ def test_inference_reads_any_view_and_leaves_storage_resizable(torch, nn, fbt):
         with fbt.emulate(fresh, operands="bf16"):
             fresh(strided)
         assert fresh[0].weight.untyped_storage().resize_(0).nbytes() == 0
+
+
+@pytest.mark.parametrize("has_gradients", [False, True])
+@pytest.mark.parametrize(("name", "called"), [("weight", "b"), ("bias", "bias")])
+def test_a_parameter_that_was_never_loaded_is_refused(torch, nn, fbt, name, called, has_gradients):
+    model = nn.Sequential(nn.Linear(4, 3))
+    setattr(model[0], name, nn.Parameter(getattr(model[0], name).to("meta")))
+    with (
+        torch.set_grad_enabled(has_gradients),
+        fbt.emulate(model, operands="bf16"),
+        pytest.raises(ValueError, match=f"{called} is on meta"),
+    ):
+        model(torch.ones(2, 4))
+    with pytest.raises(ValueError, match="scale is on meta"):
+        fbt.quantize(torch.ones(4), "e4m3fn", scale=torch.ones(4, device="meta"))

@@ -70,11 +70,16 @@ class Method:
                 return self._call(args, kwargs)
         return _call_eagerly(self, args, kwargs)
 
+    def _call_original(self, args: Any, kwargs: Any) -> Any:
+        if self.replaced is not None:
+            return self.replaced(*args, **kwargs)
+        return getattr(type(self.module), self.__name__)(self.module, *args, **kwargs)
+
     def _call(self, args: Any, kwargs: Any) -> Any:
         module, interception = self.module, current()
         layer = layer_of(module)
         if layer is None:  # A method that was kept beyond `undo`.
-            return self.__wrapped__(*args, **kwargs)
+            return self._call_original(args, kwargs)
         if interception is None:
             interception = Interception(layer, Weights())
             interception.weights.mark([*args, *kwargs.values()], None)
@@ -90,7 +95,7 @@ class Method:
                 interception.is_paused = True
                 interception.weights.register(module)  # So a tied weight is its user's.
             interception.is_paused = makes_weight
-            result = self.__wrapped__(*args, **kwargs)
+            result = self._call_original(args, kwargs)
             if makes_weight:
                 is_skipped = layer.arithmetic is None or bool(layer.skipped)
                 interception.weights.mark([result], Origin(layer, is_skipped))

@@ -42,6 +42,13 @@ def _tensor(result: Any, like: torch.Tensor, dtype: torch.dtype) -> torch.Tensor
     return torch.as_tensor(result, device=like.device).to(dtype)
 
 
+def _refuse_meta(first: torch.Tensor, **others: torch.Tensor | None) -> None:
+    """One meta argument takes a call to the fake, whose result would pass for real values."""
+    for name, other in others.items():
+        if other is not None and other.is_meta and not first.is_meta:
+            raise ValueError(f"{name} is on meta, and so holds no values")
+
+
 @_operator
 def quantize(
     x: torch.Tensor,
@@ -66,7 +73,8 @@ def quantize(
 
 
 @quantize.register_fake  # type: ignore[untyped-decorator]
-def _(x: torch.Tensor, *others: Any) -> torch.Tensor:
+def _(x: torch.Tensor, scale: Any, random: Any, *others: Any) -> torch.Tensor:
+    _refuse_meta(x, scale=scale, random=random)
     return x.new_empty(x.shape, dtype=others[-1])
 
 
@@ -88,7 +96,8 @@ def matmul(
 
 
 @matmul.register_fake  # type: ignore[untyped-decorator]
-def _(a: torch.Tensor, b: torch.Tensor, *others: Any) -> torch.Tensor:
+def _(a: torch.Tensor, b: torch.Tensor, bias: Any, *others: Any) -> torch.Tensor:
+    _refuse_meta(a, b=b, bias=bias)
     shape = torch.matmul(a.float(), b.float()).shape
     return a.new_empty(shape, dtype=others[-1])
 
