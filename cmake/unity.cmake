@@ -34,5 +34,5 @@ function(fewbits_unite target)
   # GCC takes a file that is included for a header. It would also spend a twelfth of its time on
   # collecting garbage, to save a few hundred megabytes.
   target_compile_options(${target} PRIVATE
-    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;--param=ggc-min-heapsize=700000>")
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage;--param=ggc-min-heapsize=1000000>")
 endfunction()

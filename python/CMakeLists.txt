@@ -9,6 +9,7 @@ nanobind_add_module(_core NB_DOMAIN fewbits NB_SUPPRESS_WARNINGS ${sources})
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 set_target_properties(${nanobind_library} PROPERTIES UNITY_BUILD ${FEWBITS_UNITY}
                                                      UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(${nanobind_library} PRIVATE $<$<CONFIG:Release>:-O2>)
 target_link_libraries(_core PRIVATE fewbits fewbits_cli fewbits_internal Python::NumPy)
 fewbits_unite(_core)
 

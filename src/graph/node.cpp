@@ -74,6 +74,10 @@ std::size_t checked_axis(std::int64_t axis, std::size_t rank) {
 
 }  // namespace
 
+void throw_stage_error(std::string_view key, fmt::string_view message, fmt::format_args args) {
+  throw StageError(key, fmt::vformat(message, args));
+}
+
 Ref finish(Node node) {
   node.shape = node.op->shape(node);
   if (node.shape.size() > kMostAxesOfNode)

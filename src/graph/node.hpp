@@ -143,11 +143,14 @@ class StageError : public Error {
   std::string_view key_;
 };
 
+[[noreturn]] void throw_stage_error(std::string_view key, fmt::string_view message,
+                                    fmt::format_args args);
+
 /// `key` must be a literal.
 template <class... Args>
-[[noreturn]] void fail_at(std::string_view key, fmt::format_string<Args...> message,
-                          Args&&... args) {
-  throw StageError(key, fmt::format(message, std::forward<Args>(args)...));
+[[noreturn]] void fail_at(std::string_view key, fmt::format_string<const Args&...> message,
+                          const Args&... args) {
+  throw_stage_error(key, message, fmt::make_format_args(args...));
 }
 
 /// What a checkpoint should hold.
