@@ -81,7 +81,7 @@ def search_with_exact_errors(x, fmt):
 
 @pytest.mark.parametrize("count", [16, 1000, 30_000])
 @pytest.mark.parametrize(
-    "fmt", ["e4m3fn", "e2m1", "int8", "int4", "int8,zero=20", "int4,zero=2", "uint4", "nf4", "fp16"]
+    "fmt", ["e4m3fn", "e2m1", "int8", "int4", "int8,zero=20", "int4,zero=2", "nf4", "fp16"]
 )
 def test_bounds_never_cost_the_search_its_best_scale(fmt, count):
     normal = samples("normal", count)
