@@ -12,7 +12,7 @@ class FunctionRef<Result(Args...)> {
  public:
   template <class Callable>
   FunctionRef(const Callable& callable)  // NOLINT(google-explicit-constructor)
-      : callable_(&callable), call_(&call<Callable>) {}
+      : callable_(static_cast<const void*>(&callable)), call_(&call<Callable>) {}
 
   Result operator()(Args... args) const { return call_(callable_, static_cast<Args&&>(args)...); }
 
